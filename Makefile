@@ -1,0 +1,72 @@
+# Every target does its own set-up, inside this folder. It needs only python3 and make.
+
+PYTHON ?= python3
+# Most tests wait on other processes, so more workers than cores pay off.
+TEST_WORKERS ?= 4
+# The commit of the last release, whose API the proto must not break. Empty until there is one.
+RELEASED_COMMIT :=
+
+UV_VERSION := 0.14.0
+UV := .tools/uv-$(UV_VERSION)/bin/uv
+BIN := .venv/bin
+VENV := .venv/.installed
+GENERATOR := .tools/generator/.installed
+TYPED := $(wildcard server/turnkeeper_server clients/python/turnkeeper migrations bench scripts examples)
+COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
+
+.PHONY: help setup run test lint format bench generate lock
+.DELETE_ON_ERROR:
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+
+setup: $(VENV) ## Install Turnkeeper and the development tools in .venv
+
+run: $(VENV) ## Start a server; pass options in ARGS
+	@exec $(BIN)/turnkeeper serve $(ARGS)
+
+test: lint ## Run every check and test; pass pytest's options in ARGS
+	$(BIN)/pytest -n $(TEST_WORKERS) $(ARGS)
+
+lint: $(VENV) $(GENERATOR) ## Check style, types, imports, the proto and the generated code
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy $(TYPED)
+	$(BIN)/lint-imports
+	$(BIN)/buf lint
+	$(BIN)/buf format --diff --exit-code
+	$(if $(RELEASED_COMMIT),$(BIN)/buf breaking --against '.git#ref=$(RELEASED_COMMIT)')
+	.tools/generator/bin/python scripts/generate.py --check
+
+format: $(VENV) ## Format the Python and the proto
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+	$(BIN)/buf format --write
+
+bench: $(VENV) ## Run the benchmark; pass options in ARGS
+	$(BIN)/python -m bench $(ARGS)
+
+generate: $(GENERATOR) ## Write the Python messages from the proto
+	.tools/generator/bin/python scripts/generate.py
+
+lock: $(UV) ## Pin and install new dependencies; ARGS=--upgrade also moves the old pins
+	$(COMPILE) pyproject.toml --all-extras --group dev --output-file requirements/dev.txt $(ARGS)
+	$(COMPILE) requirements/generate.in --output-file requirements/generate.txt $(ARGS)
+	@$(MAKE) --no-print-directory setup
+
+# Some systems have pip but no venv, and some the reverse.
+$(UV):
+	$(PYTHON) -m pip install --quiet --target .tools/uv-$(UV_VERSION) uv==$(UV_VERSION) || { \
+	  $(PYTHON) -m venv .tools/uv-$(UV_VERSION) && $(@D)/pip install --quiet uv==$(UV_VERSION); }
+	ln -sf uv-$(UV_VERSION)/bin/uv .tools/uv
+
+$(VENV): pyproject.toml requirements/dev.txt | $(UV)
+	test -x $(BIN)/python || $(UV) venv --quiet --clear --python '>=3.11' .venv
+	$(UV) pip install --quiet --python .venv --requirements requirements/dev.txt --editable .
+	@touch $@
+
+# The pinned generator has no wheels for later Pythons. uv fetches one that fits if there is none.
+$(GENERATOR): requirements/generate.txt | $(UV)
+	$(UV) venv --quiet --clear --no-project --python '>=3.11,<3.13' $(@D)
+	$(UV) pip sync --quiet --python $(@D) $<
+	@touch $@
