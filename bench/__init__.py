@@ -1,0 +1,1 @@
+"""Turnkeeper's benchmarks. `python -m bench --help` lists the suites."""

@@ -1,0 +1,51 @@
+"""A Turnkeeper server as a user starts it: `turnkeeper serve`, with default settings."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import grpc
+import psutil
+from grpc_health.v1.health_pb2 import HealthCheckResponse
+
+from bench.postgres import postmaster
+from bench.processes import clean_environment, free_addresses, listening, running, scratch_folder
+from turnkeeper_server.embedded import running_url
+
+TURNKEEPER = Path(sys.executable).with_name("turnkeeper")
+
+
+@dataclass(frozen=True)
+class Server:
+    address: str
+    home: Path
+    database_url: str
+    environment: dict[str, str]  # Leads any client process to this server and its key.
+    roles: dict[str, psutil.Process]  # "server" and "database", for `cpu_seconds`.
+
+
+@contextmanager
+def running_turnkeeper(*options: str) -> Iterator[Server]:
+    """Serve from a new home, with its embedded Postgres. `options` are passed to `serve`."""
+    [address] = free_addresses(1)
+    with scratch_folder() as home:
+        environment = clean_environment(TURNKEEPER_HOME=str(home), TURNKEEPER_ADDRESS=address)
+        command = [str(TURNKEEPER), "serve", "--listen", address, *options]
+        with running(command, lambda: listening(address) and _healthy(address), environment) as process:
+            url = running_url(home)
+            assert url is not None
+            yield Server(address, home, url, environment, {"server": process, "database": postmaster(url)})
+
+
+def _healthy(address: str) -> bool:
+    with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+        check: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(
+            "/grpc.health.v1.Health/Check"
+        )
+        try:
+            answer = check(b"", timeout=5)
+        except grpc.RpcError:
+            return False
+    return bool(HealthCheckResponse.FromString(answer).status == HealthCheckResponse.SERVING)
