@@ -45,24 +45,27 @@ def end_processes(mark: str, uid: int) -> None:
 
 def remove_stale_locks(data: Path) -> None:
     """Postgres believes its lock files while their pid exists, if only as a zombie or another program."""
-    if not _has_a_live_postmaster(data):
-        (data / "postmaster.pid").unlink(missing_ok=True)
-        (data / f"{SOCKET}.lock").unlink(missing_ok=True)
+    if pid := _postmaster_started_by_hand(data):
+        raise EmbeddedPostgresError(
+            f"A Postgres that Turnkeeper did not start (pid {pid}) is running on {data}. "
+            "Stop it first, or pass its address as --database-url."
+        )
+    (data / "postmaster.pid").unlink(missing_ok=True)
+    (data / f"{SOCKET}.lock").unlink(missing_ok=True)
 
 
-def _has_a_live_postmaster(data: Path) -> bool:
-    """True of a Postgres that someone started on the data by hand, which is not ours to end."""
-    try:
+def _postmaster_started_by_hand(data: Path) -> int | None:
+    with suppress(OSError, ValueError, psutil.Error):
         pid, folder, started = (data / "postmaster.pid").read_bytes().split(b"\n")[:3]
         process = psutil.Process(abs(int(pid)))  # Negative in single-user mode.
-        return (
+        if (
             data.samefile(os.fsdecode(folder))  # A copy's lock file names the original.
             and _is_alive(process)
             and process.name() == "postgres"
             and process.create_time() < int(started) + _START_TIME_SLACK_SECONDS
-        )
-    except (OSError, ValueError, psutil.Error):
-        return False
+        ):
+            return process.pid
+    return None
 
 
 def _is_alive(process: psutil.Process) -> bool:
