@@ -19,8 +19,9 @@ Proto = TypeVar("Proto")
 
 def words(enum: Any) -> dict[int, str]:
     """Each number of a protobuf enum with its word: `DISPATCH_STATE_FAILED` is "failed"."""
-    prefix = len(enum.Name(0).removesuffix("UNSPECIFIED"))
-    return {number: name[prefix:].lower() if number else "" for name, number in enum.items()}
+    values = getattr(enum, "DESCRIPTOR", enum).values
+    prefix = len(values[0].name.removesuffix("UNSPECIFIED"))
+    return {value.number: value.name[prefix:].lower() if value.number else "" for value in values}
 
 
 DISPATCH_STATES = words(types_pb2.DispatchState)
