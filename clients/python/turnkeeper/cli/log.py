@@ -65,7 +65,8 @@ def describe(event: Event) -> str:
     kind = event.WhichOneof("kind")
     facts = " ".join(_facts(getattr(event, kind))) if kind else ""
     when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(event.at // 1_000_000))
-    return f"{event.position:>6} {when}.{event.at // 1000 % 1000:03} {event.dispatch or '-'} {kind or '?'} {facts}"
+    when += f".{event.at // 1000 % 1000:03}"
+    return f"{event.position:>6} {when} {event.dispatch or '-'} {kind or '?'} {facts}"
 
 
 def _facts(message: Any) -> Iterator[str]:

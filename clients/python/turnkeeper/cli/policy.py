@@ -11,7 +11,7 @@ from turnkeeper.cli.invocation import COUNT, SECONDS, command, connect, options
 from turnkeeper.cli.terminal import print_json, print_table
 from turnkeeper.v1 import admin_pb2, types_pb2
 
-_FIELDS = {
+_FIELDS: dict[str, Any] = {
     field.name.removesuffix("_seconds").replace("_", "-"): field
     for field in types_pb2.Policy.DESCRIPTOR.fields
 }

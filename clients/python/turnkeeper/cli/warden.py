@@ -61,10 +61,10 @@ class Warden:
         self._terminal = Terminal(os.getpgrp())
         os.set_inheritable(socket, False)
         signal.signal(signal.SIGTTOU, signal.SIG_IGN)
-        os.setpgid(0, 0)
-        if (
-            sys.platform == "linux"
-        ):  # Orphans come to us. An init that never reaps would keep the group alive.
+        if os.getpgrp() != os.getpid():
+            os.setpgid(0, 0)
+        # Orphans come to us, because an init that never reaps would keep the group alive.
+        if sys.platform == "linux":
             import ctypes
 
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
