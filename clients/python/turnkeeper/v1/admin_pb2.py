@@ -16,7 +16,7 @@ from turnkeeper.v1 import types_pb2 as turnkeeper_dot_v1_dot_types__pb2
 from turnkeeper.v1 import views_pb2 as turnkeeper_dot_v1_dot_views__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19turnkeeper/v1/admin.proto\x12\rturnkeeper.v1\x1a\x19turnkeeper/v1/types.proto\x1a\x19turnkeeper/v1/views.proto\"W\n\x10SetPolicyRequest\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12%\n\x06policy\x18\x02 \x01(\x0b\x32\x15.turnkeeper.v1.Policy\x12\r\n\x05unset\x18\x03 \x03(\t\"8\n\x11SetPolicyResponse\x12#\n\x05\x61gent\x18\x01 \x01(\x0b\x32\x14.turnkeeper.v1.Agent\"-\n\nTargetRule\x12\x0f\n\x07pattern\x18\x01 \x01(\t\x12\x0e\n\x06\x61gents\x18\x02 \x03(\t\"O\n\x14SetTargetRuleRequest\x12\'\n\x04rule\x18\x01 \x01(\x0b\x32\x19.turnkeeper.v1.TargetRule\x12\x0e\n\x06remove\x18\x02 \x01(\x08\"A\n\x15SetTargetRuleResponse\x12(\n\x05rules\x18\x01 \x03(\x0b\x32\x19.turnkeeper.v1.TargetRule\"\"\n\x0eReleaseRequest\x12\x10\n\x08\x64ispatch\x18\x01 \x01(\t\":\n\x0fReleaseResponse\x12\'\n\x07receipt\x18\x01 \x01(\x0b\x32\x16.turnkeeper.v1.Receipt2\x84\x02\n\x0c\x41\x64minService\x12N\n\tSetPolicy\x12\x1f.turnkeeper.v1.SetPolicyRequest\x1a .turnkeeper.v1.SetPolicyResponse\x12Z\n\rSetTargetRule\x12#.turnkeeper.v1.SetTargetRuleRequest\x1a$.turnkeeper.v1.SetTargetRuleResponse\x12H\n\x07Release\x12\x1d.turnkeeper.v1.ReleaseRequest\x1a\x1e.turnkeeper.v1.ReleaseResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19turnkeeper/v1/admin.proto\x12\rturnkeeper.v1\x1a\x19turnkeeper/v1/types.proto\x1a\x19turnkeeper/v1/views.proto\"W\n\x10SetPolicyRequest\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12%\n\x06policy\x18\x02 \x01(\x0b\x32\x15.turnkeeper.v1.Policy\x12\r\n\x05unset\x18\x03 \x03(\t\"8\n\x11SetPolicyResponse\x12#\n\x05\x61gent\x18\x01 \x01(\x0b\x32\x14.turnkeeper.v1.Agent\"-\n\nTargetRule\x12\x0f\n\x07pattern\x18\x01 \x01(\t\x12\x0e\n\x06\x61gents\x18\x02 \x03(\t\"O\n\x14SetTargetRuleRequest\x12\'\n\x04rule\x18\x01 \x01(\x0b\x32\x19.turnkeeper.v1.TargetRule\x12\x0e\n\x06remove\x18\x02 \x01(\x08\"A\n\x15SetTargetRuleResponse\x12(\n\x05rules\x18\x01 \x03(\x0b\x32\x19.turnkeeper.v1.TargetRule\"\"\n\x0eReleaseRequest\x12\x10\n\x08\x64ispatch\x18\x01 \x01(\t\":\n\x0fReleaseResponse\x12\'\n\x07receipt\x18\x01 \x01(\x0b\x32\x16.turnkeeper.v1.Receipt\"&\n\x16\x43reateNamespaceRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\'\n\x17\x43reateNamespaceResponse\x12\x0c\n\x04name\x18\x01 \x01(\t2\xe6\x02\n\x0c\x41\x64minService\x12N\n\tSetPolicy\x12\x1f.turnkeeper.v1.SetPolicyRequest\x1a .turnkeeper.v1.SetPolicyResponse\x12Z\n\rSetTargetRule\x12#.turnkeeper.v1.SetTargetRuleRequest\x1a$.turnkeeper.v1.SetTargetRuleResponse\x12H\n\x07Release\x12\x1d.turnkeeper.v1.ReleaseRequest\x1a\x1e.turnkeeper.v1.ReleaseResponse\x12`\n\x0f\x43reateNamespace\x12%.turnkeeper.v1.CreateNamespaceRequest\x1a&.turnkeeper.v1.CreateNamespaceResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,6 +37,10 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_RELEASEREQUEST']._serialized_end=474
   _globals['_RELEASERESPONSE']._serialized_start=476
   _globals['_RELEASERESPONSE']._serialized_end=534
-  _globals['_ADMINSERVICE']._serialized_start=537
-  _globals['_ADMINSERVICE']._serialized_end=797
+  _globals['_CREATENAMESPACEREQUEST']._serialized_start=536
+  _globals['_CREATENAMESPACEREQUEST']._serialized_end=574
+  _globals['_CREATENAMESPACERESPONSE']._serialized_start=576
+  _globals['_CREATENAMESPACERESPONSE']._serialized_end=615
+  _globals['_ADMINSERVICE']._serialized_start=618
+  _globals['_ADMINSERVICE']._serialized_end=976
 # @@protoc_insertion_point(module_scope)

@@ -153,3 +153,34 @@ class ReleaseResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["receipt", b"receipt"]) -> None: ...
 
 global___ReleaseResponse = ReleaseResponse
+
+@typing.final
+class CreateNamespaceRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    """Up to 63 letters, digits, `_` and `-`. Case is ignored."""
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name"]) -> None: ...
+
+global___CreateNamespaceRequest = CreateNamespaceRequest
+
+@typing.final
+class CreateNamespaceResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name"]) -> None: ...
+
+global___CreateNamespaceResponse = CreateNamespaceResponse

@@ -226,6 +226,7 @@ class Admitted(google.protobuf.message.Message):
     OUTCOME_BODY_SIZE_FIELD_NUMBER: builtins.int
     OUTCOME_STATE_FIELD_NUMBER: builtins.int
     STEER_FIELD_NUMBER: builtins.int
+    LANE_FIELD_NUMBER: builtins.int
     session: builtins.str
     request: builtins.str
     """The caller's request id, scoped to the caller, and the digest of its payload."""
@@ -260,6 +261,8 @@ class Admitted(google.protobuf.message.Message):
     outcome_state: turnkeeper.v1.types_pb2.DispatchState.ValueType
     steer: builtins.bool
     """It is to be offered to its session's run."""
+    lane: builtins.str
+    """Its sender, as far as order goes: a waiting dispatch holds back the later ones of its lane."""
     @property
     def work(self) -> turnkeeper.v1.types_pb2.Work:
         """With its names in normal form, `agent` always set, and no body."""
@@ -268,7 +271,7 @@ class Admitted(google.protobuf.message.Message):
     def provenance(self) -> turnkeeper.v1.types_pb2.Provenance: ...
     @property
     def lineage(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """The dispatches and sessions from which it descends by spawns."""
+        """The dispatches and sessions from which its session descends by spawns."""
 
     @property
     def replaces(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
@@ -307,9 +310,10 @@ class Admitted(google.protobuf.message.Message):
         outcome_body_size: builtins.int = ...,
         outcome_state: turnkeeper.v1.types_pb2.DispatchState.ValueType = ...,
         steer: builtins.bool = ...,
+        lane: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["provenance", b"provenance", "work", b"work"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["after", b"after", "body_digest", b"body_digest", "child", b"child", "content_digest", b"content_digest", "depth", b"depth", "heir", b"heir", "inherits", b"inherits", "key_ttl_seconds", b"key_ttl_seconds", "lease", b"lease", "lease_seconds", b"lease_seconds", "lineage", b"lineage", "outcome_body", b"outcome_body", "outcome_body_size", b"outcome_body_size", "outcome_state", b"outcome_state", "parent_span", b"parent_span", "parked", b"parked", "provenance", b"provenance", "replaces", b"replaces", "report_to", b"report_to", "request", b"request", "request_digest", b"request_digest", "session", b"session", "steer", b"steer", "trace_id", b"trace_id", "trace_started_at", b"trace_started_at", "work", b"work"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["after", b"after", "body_digest", b"body_digest", "child", b"child", "content_digest", b"content_digest", "depth", b"depth", "heir", b"heir", "inherits", b"inherits", "key_ttl_seconds", b"key_ttl_seconds", "lane", b"lane", "lease", b"lease", "lease_seconds", b"lease_seconds", "lineage", b"lineage", "outcome_body", b"outcome_body", "outcome_body_size", b"outcome_body_size", "outcome_state", b"outcome_state", "parent_span", b"parent_span", "parked", b"parked", "provenance", b"provenance", "replaces", b"replaces", "report_to", b"report_to", "request", b"request", "request_digest", b"request_digest", "session", b"session", "steer", b"steer", "trace_id", b"trace_id", "trace_started_at", b"trace_started_at", "work", b"work"]) -> None: ...
 
 global___Admitted = Admitted
 
@@ -431,7 +435,7 @@ class RunStarted(google.protobuf.message.Message):
     TRACE_ID_FIELD_NUMBER: builtins.int
     run: builtins.str
     lease: builtins.str
-    """A digest of the worker's key and lease id."""
+    """A digest of the worker's lease id."""
     lease_seconds: builtins.float
     worker: builtins.str
     attempts: builtins.int
@@ -526,12 +530,15 @@ class Finished(google.protobuf.message.Message):
     REASON_FIELD_NUMBER: builtins.int
     BY_FIELD_NUMBER: builtins.int
     QUIET_FIELD_NUMBER: builtins.int
+    KEEPS_RESULT_FIELD_NUMBER: builtins.int
     state: turnkeeper.v1.types_pb2.DispatchState.ValueType
     reason: builtins.str
     by: builtins.str
     """The key or run that cancelled it."""
     quiet: builtins.bool
     """It was cancelled together with its caller, who gets no message about it."""
+    keeps_result: builtins.bool
+    """Its result is the body of its last RunEnded."""
     def __init__(
         self,
         *,
@@ -539,8 +546,9 @@ class Finished(google.protobuf.message.Message):
         reason: builtins.str = ...,
         by: builtins.str = ...,
         quiet: builtins.bool = ...,
+        keeps_result: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["by", b"by", "quiet", b"quiet", "reason", b"reason", "state", b"state"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["by", b"by", "keeps_result", b"keeps_result", "quiet", b"quiet", "reason", b"reason", "state", b"state"]) -> None: ...
 
 global___Finished = Finished
 

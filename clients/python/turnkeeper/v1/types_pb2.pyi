@@ -8,7 +8,7 @@ Conventions for every file of this package:
 - A name or key holds at most 512 bytes of UTF-8 and no control character. It is compared after
   Unicode NFC and trimming. Agent names also ignore case.
 - Ids never repeat and sort by age: sessions `s_…`, dispatches `d_…`. A run's id is its dispatch's
-  id, a dot and a suffix. An effect's id is the id of the dispatch that first began it, a slash and its key.
+  id, a dot and a suffix. An effect's id starts with that of the dispatch that first began it, and ends with its key.
 """
 
 import builtins

@@ -1,0 +1,195 @@
+"""Waits that could not end even if every unblocked run finished.
+
+The question is put as a graph of goals. A goal is reached when all of its needs are, except that a
+slot needs only one of its holders to end. Whatever cannot be reached that way is stuck.
+"""
+
+from collections import deque
+from collections.abc import Iterable
+from functools import partial
+
+from turnkeeper.v1 import events_pb2 as ev
+from turnkeeper.v1 import types_pb2 as pb
+
+from . import claims, ids, outcomes, targets
+from .refusals import Refusal, quoted
+from .rows import CANCELLED, WAITING, Dispatch, Subscription
+from .state import State
+
+# A dispatch finishes, its next run starts, its live run ends; an agent has a slot free.
+FINISH, START, END, SLOT = "finish", "start", "end", "slot"
+Goal = tuple[str, str]
+
+_NAMED = 8
+_SWEEP_SECONDS = 1.0
+_WAITS_SWEPT_PER_SECOND = 2_000
+
+
+class _Graph:
+    def __init__(
+        self, state: State, roots: Iterable[Goal], wait: tuple[Dispatch, Dispatch, bool] | None = None
+    ):
+        """`wait` is a call that is not made yet: its caller, its callee, and whether the run blocks on it."""
+        self._state, self._wait = state, wait
+        # With the new wait, these goals would need the root. If the root needs them, it is stuck.
+        self.closing: set[Goal] = set()
+        if wait:
+            self.closing = {(FINISH, wait[0].id), *([(END, wait[0].id)] if wait[2] else [])}
+        self.needs: dict[Goal, list[Goal]] = {}
+        frontier = list(roots)
+        while frontier:
+            goal = frontier.pop()
+            if goal not in self.needs:
+                self.needs[goal] = [goal] if goal in self.closing else self._needs(goal)
+                frontier += self.needs[goal]
+        self.stuck = self._unreachable()
+
+    def dispatch(self, id: str) -> Dispatch | None:
+        if self._wait and id == self._wait[1].id:
+            return self._wait[1]
+        return self._state.live.dispatches.get(id)
+
+    def _needs(self, goal: Goal) -> list[Goal]:
+        kind, id = goal
+        live = self._state.live
+        if kind == SLOT:
+            holders = live.slots.of(id)
+            unblocked = any(
+                holder not in live.blocked and (END, holder) not in self.closing for holder in holders
+            )
+            return [] if unblocked else [(END, holder) for holder in holders]
+        d = self.dispatch(id)
+        if d is None or d.finished:
+            return []
+        if kind == END:
+            return [(FINISH, callee) for callee in live.blocked.of(id)]
+        if kind == START:
+            return self._needs_to_start(d)
+        if reader := d.host or d.report_to:
+            return [(FINISH, reader)]
+        joined = [(FINISH, callee) for callee in live.missing.of(id)]
+        if d.live_run:
+            return [(END, id), *joined]
+        return joined if d.lease and d.state == WAITING else [(START, id), *joined]
+
+    def _needs_to_start(self, d: Dispatch) -> list[Goal]:
+        live = self._state.live
+        needs: list[Goal] = []
+        for block in claims.blockers(self._state, d):
+            if block.kind == pb.BLOCKER_KIND_SESSION:
+                needs += [(END, other) for other in block.others]
+            elif block.kind == pb.BLOCKER_KIND_AFTER:
+                needs.append((FINISH, d.after))
+            elif block.kind == pb.BLOCKER_KIND_SLOT:
+                needs.append((SLOT, d.agent))
+            elif block.kind == pb.BLOCKER_KIND_EARLIER:
+                for other in map(live.dispatches.__getitem__, block.others):
+                    same_lane = other.lane == d.lane and not (d.lease or other.lease or d.state == WAITING)
+                    needs.append((FINISH if same_lane else START, other.id))
+            elif block.kind == pb.BLOCKER_KIND_TARGET:
+                hold, lending = live.held[block.target], self._runs_waiting_for(d)
+                for run in (hold.run, *reversed(hold.lenders)):
+                    if run in lending:
+                        break
+                    if run in live.runs:
+                        needs.append((END, ids.dispatch_of(run)))
+        return needs
+
+    def _runs_waiting_for(self, d: Dispatch) -> set[str]:
+        runs = targets.runs_waiting_for(self._state, d)
+        if self._wait:
+            caller, callee, blocking = self._wait
+            if d is callee or callee.id in targets.waiting_for(self._state, d):
+                runs |= targets.runs_waiting_for(self._state, caller)
+                if blocking and caller.run:
+                    runs.add(caller.run.id)
+        return runs
+
+    def _unreachable(self) -> set[Goal]:
+        needed_by: dict[Goal, list[Goal]] = {}
+        lacking: dict[Goal, int] = {}
+        for goal, needs in self.needs.items():
+            lacking[goal] = min(1, len(needs)) if goal[0] == SLOT else len(needs)
+            for need in needs:
+                needed_by.setdefault(need, []).append(goal)
+        reached = [goal for goal, count in lacking.items() if not count]
+        for goal in reached:
+            for other in needed_by.get(goal, ()):
+                lacking[other] -= 1
+                if lacking[other] == 0:
+                    reached.append(other)
+        return self.needs.keys() - reached
+
+    def cycle(self, root: Goal, ends: set[Goal]) -> list[Dispatch] | None:
+        """The dispatches on the shortest stuck path from `root` to one of `ends`."""
+        came_from: dict[Goal, Goal | None] = {root: None}
+        frontier = deque([root] if root in self.stuck else [])
+        while frontier:
+            goal = frontier.popleft()
+            if goal in ends:
+                path: list[str] = []
+                step: Goal | None = goal
+                while step:
+                    path += [] if step[0] == SLOT else [step[1]]
+                    step = came_from[step]
+                return [d for d in map(self.dispatch, dict.fromkeys(reversed(path))) if d]
+            for need in self.needs[goal]:
+                if need in self.stuck and need not in came_from:
+                    came_from[need] = goal
+                    frontier.append(need)
+        return None
+
+
+def _told(cycle: list[Dispatch]) -> str:
+    ring = [cycle[-1], *cycle]
+    names = [f"{quoted(d.agent)} ({'this call' if d.id == ids.UNBORN else d.id})" for d in ring]
+    if len(names) > _NAMED:
+        names[_NAMED - 2 : -1] = ["…"]
+    return (
+        f"This wait could never end: {' waits for '.join(names)}. Do not wait here: complete with what you "
+        "have, or have the outcome come back by `join` or `inbox`."
+    )
+
+
+def refusal(
+    state: State, caller: Dispatch, callee: Dispatch, blocking: bool, goal: str = FINISH
+) -> Refusal | None:
+    """The refusal for a new wait that would close a cycle."""
+    graph = _Graph(state, [(goal, callee.id)], (caller, callee, blocking))
+    cycle = graph.cycle((goal, callee.id), graph.closing)
+    if cycle is None:
+        return None
+    members = [d.id for d in cycle if d.id != ids.UNBORN]
+    return Refusal(pb.REASON_DEADLOCK, _told(cycle), cycle=" ".join(members[-_NAMED:]), dispatch=members[0])
+
+
+def watch(state: State) -> None:
+    """A cycle can also be closed by a grant or a change of policy, so waits are swept while there are any."""
+    if state.deadlock_timer is None and (state.live.missing or state.live.blocked):
+        waits = sum(map(len, state.live.missing.values()))
+        pause = max(_SWEEP_SECONDS, waits / _WAITS_SWEPT_PER_SECOND)
+        state.deadlock_timer = state.after(pause, partial(_sweep, state))
+
+
+def _sweep(state: State) -> None:
+    state.deadlock_timer = None
+    live = state.live
+    calls = [
+        call for index in (live.missing, live.blocked) for group in index.values() for call in group.values()
+    ]
+    graph = _Graph(state, [(FINISH, call.callee) for call in calls])
+    for call in sorted(calls, key=lambda call: -call.position) if graph.stuck else ():
+        ends = {(FINISH, call.caller), *([(END, call.caller)] if call.blocking else [])}
+        if cycle := graph.cycle((FINISH, call.callee), ends):
+            _fail(state, call, _told(cycle))
+            state.deadlock_timer = state.after(0, partial(_sweep, state))
+            return
+    watch(state)
+
+
+def _fail(state: State, call: Subscription, reason: str) -> None:
+    routed = ev.OutcomeRouted(callee=call.callee, route=ev.ROUTE_DEADLOCK, reason=reason)
+    state.emit(ev.Event(dispatch=call.caller, outcome_routed=routed))
+    callee = state.live.dispatches[call.callee]
+    if call.owned and callee.run is None and not callee.host:
+        outcomes.finish(state, callee, CANCELLED, reason)

@@ -1,0 +1,90 @@
+"""The order within one session: which dispatch goes next."""
+
+from bisect import bisect_left
+
+from .rows import PENDING, RUNNING, WAITING, Dispatch
+
+
+def mark(ordered: list[str], id: str, member: bool) -> None:
+    """Makes `id` a member of a sorted list, or not."""
+    at = bisect_left(ordered, id)
+    if at < len(ordered) and ordered[at] == id:
+        if not member:
+            del ordered[at]
+    elif member:
+        ordered.insert(at, id)
+
+
+def is_steerable(d: Dispatch) -> bool:
+    """Work with needs of its own cannot be done inside another's run."""
+    return not (d.parked or d.after or d.report_to or d.targets or d.expect or d.lease or d.offered_to)
+
+
+class Inbox:
+    """An index over a session's open dispatches. Each list holds ids, oldest first."""
+
+    __slots__ = (
+        "due",
+        "entered",
+        "heads",
+        "lanes",
+        "members",
+        "offered",
+        "pending",
+        "running",
+        "steers",
+        "waiting",
+    )
+
+    def __init__(self) -> None:
+        self.members: dict[str, Dispatch] = {}
+        self.running: Dispatch | None = None
+        self.pending: list[str] = []
+        # One lane for each sender. Only a lane's first may start, so a waiting one holds back the rest.
+        self.lanes: dict[str, list[str]] = {}
+        self.heads: list[str] = []
+        self.entered: list[str] = []
+        # Waiting dispatches that a steer could wake, and those of them whose outcomes are there.
+        self.waiting: list[str] = []
+        self.due: list[str] = []
+        self.steers: list[str] = []
+        self.offered: list[str] = []
+
+    def place(self, d: Dispatch, due: bool) -> None:
+        """Files a dispatch by what its row says now."""
+        id, state = d.id, d.state
+        pending = state == PENDING
+        in_line = pending and not (d.parked or d.after or d.report_to)
+        mark(self.pending, id, pending)
+        if d.lease:
+            mark(self.entered, id, in_line)
+            return
+        asleep = state == WAITING and not d.parked
+        self._place_in_lane(d, in_line or asleep or (state == RUNNING and not d.host))
+        if asleep or self.waiting:
+            mark(self.waiting, id, asleep)
+            mark(self.due, id, asleep and due)
+        if d.steer or d.offered_to or self.steers or self.offered:
+            mark(self.steers, id, pending and d.steer and is_steerable(d))
+            mark(self.offered, id, pending and bool(d.offered_to))
+
+    def _place_in_lane(self, d: Dispatch, member: bool) -> None:
+        lane = self.lanes.get(d.lane)
+        if lane is None:
+            lane = self.lanes[d.lane] = []
+        elif self.heads:
+            mark(self.heads, lane[0], False)
+        mark(lane, d.id, member)
+        if not lane:
+            del self.lanes[d.lane]
+        elif self.members[lane[0]].state == PENDING:
+            mark(self.heads, lane[0], True)
+
+    def first(self, served: bool) -> str | None:
+        """The dispatch whose turn is next. Messages that no worker serves never block an Enter."""
+        if not (self.entered or self.waiting):
+            return self.heads[0] if self.heads else None
+        if self.entered and not served:
+            return self.entered[0]
+        woken = self.waiting if self.steers else self.due
+        return min(self.heads[:1] + self.entered[:1] + woken[:1], default=None)

@@ -1,0 +1,145 @@
+"""A Send, Spawn, Resume or Enter in normal form: checked against the limits, and digested."""
+
+from collections.abc import Mapping
+from hashlib import sha256
+
+from google.protobuf.message import Message
+
+from turnkeeper.v1 import keeper_pb2 as api
+from turnkeeper.v1 import types_pb2 as pb
+
+from . import agents, ids, limits
+from .refusals import Refusal, invalid, quoted
+from .state import Caller
+
+SEND, SPAWN, RESUME, ENTER = "send", "spawn", "resume", "enter"
+
+Request = api.SendRequest | api.SpawnRequest | api.ResumeRequest | api.EnterRequest
+
+_NAMES = ("key", "session", "after", "source_channel", "source_tool")
+_ENUMS = {"if_busy": pb.IfBusy.values(), "reply": pb.Reply.values()}
+
+
+class Intake:
+    """Needs no state, so it is made once however often the call is decided."""
+
+    __slots__ = (
+        "agent",
+        "body",
+        "body_digest",
+        "call",
+        "child",
+        "content_digest",
+        "identity",
+        "key",
+        "lease",
+        "origin",
+        "request_digest",
+        "request_id",
+        "sender",
+        "session",
+        "token",
+        "verb",
+        "work",
+    )
+
+    def __init__(self, verb: str, caller: Caller, request: Request) -> None:
+        self.verb = verb
+        self.work = work = request.work
+        self.call = call = request.call
+        self.child = verb == SPAWN
+        self.lease: api.Lease | None = None
+        if isinstance(request, api.EnterRequest):
+            self.child, self.lease = request.child, request.lease
+        self.token = call.token
+        self.body = body = limits.body("body", work.body)
+        self.body_digest = sha256(body[1]).digest()[:16] if body else b""
+        work.ClearField("body")
+        work.DiscardUnknownFields()
+        fields = self._normalize(work)
+        self.agent, self.key, self.session = work.agent, work.key, work.session
+        self._check()
+        self._identify(caller)
+
+        described = repr((verb, self.child, body and body[0], fields)).encode()
+        self.content_digest = digest = sha256(self.body_digest + described).digest()[:16]
+        self.request_id = limits.name("request_id", call.request_id)
+        self.request_digest = digest
+        if call.again or call.allow_duplicate or self.sender:
+            options = repr((self.identity, call.again, call.allow_duplicate)).encode()
+            self.request_digest = sha256(digest + options).digest()[:16]
+        limits.seconds("timeout_seconds", call.timeout_seconds)
+
+    @staticmethod
+    def _normalize(work: pb.Work) -> list[tuple[int, object]]:
+        """Returns every field that is set, so that a field added to Work is digested with no change here."""
+        fields: list[tuple[int, object]] = []
+        for field, value in work.ListFields():
+            name = field.name
+            if isinstance(value, str):
+                normal = limits.name(name, value if name in _NAMES else value.casefold())
+                if normal != value:
+                    setattr(work, name, normal)
+                value = normal
+            elif isinstance(value, int | float):
+                if name in _ENUMS and value not in _ENUMS[name]:
+                    raise invalid(name, f"is {value}, which this server does not know. Upgrade the server.")
+            elif isinstance(value, Mapping):
+                value = sorted(limits.labels(name, value).items())
+                getattr(work, name).clear()
+                getattr(work, name).update(value)
+            else:
+                assert not isinstance(value, Message), f"{name} needs a normal form"
+                value = getattr(work, name)[:] = limits.name_set(name, value)
+            fields.append((field.number, value))
+        return fields
+
+    def _check(self) -> None:
+        work = self.work
+        if not self.agent and not ids.is_session(self.session):
+            raise invalid("agent", "is empty. Name the agent that is to get this.")
+        if self.session or work.fork:
+            if self.child:
+                raise invalid(
+                    "session", "cannot be chosen for a spawn, which makes its own. Use Send or Resume."
+                )
+            if work.fork and (self.session or self.verb == RESUME):
+                raise invalid("fork", "makes a new session, so it goes with neither `session` nor Resume.")
+        if work.max_exchanges or work.steer_reply:
+            limits.within("max_exchanges", work.max_exchanges, 0, limits.EXCHANGES)
+            if work.reply != pb.REPLY_INBOX:
+                raise invalid(
+                    "reply", "must be INBOX for `max_exchanges` or `steer_reply`. Set it, or drop those."
+                )
+        if not self.token and work.reply in (pb.REPLY_JOIN, pb.REPLY_INBOX):
+            raise invalid(
+                "reply", "returns to a run, and this call has no token. Use INLINE, or NONE and Wait."
+            )
+        if self.lease is not None and (work.reply == pb.REPLY_INLINE or work.if_busy == pb.IF_BUSY_STEER):
+            raise invalid(
+                "work", "of an Enter is run by its caller, so it can be neither INLINE nor steered."
+            )
+        limits.seconds("key_ttl_seconds", work.key_ttl_seconds)
+
+    def _identify(self, caller: Caller) -> None:
+        """Who calls, when no token says. `identity` keeps a person and an agent of one name apart."""
+        call = self.call
+        sender, is_person = call.sender, caller.role in ("operator", "user")
+        if call.as_user and (self.token or not is_person):
+            raise Refusal(
+                pb.REASON_FORBIDDEN,
+                f"{'A run' if self.token else f'The key {quoted(caller.key_name)}'} cannot send as a person. "
+                "Leave out `as_user`; to pass on a person's words, say so in the body.",
+            )
+        self.origin = pb.ORIGIN_INTER_SESSION
+        if self.token:
+            self.sender = self.identity = ""
+        elif is_person and (call.as_user or not sender):
+            self.origin, self.sender = pb.ORIGIN_USER, limits.name("sender", sender)
+            self.identity = "user:" + (self.sender or caller.key_name)
+        elif sender:
+            self.sender = limits.agent_name("sender", sender)
+            self.identity = "agent:" + self.sender
+            agents.require_allowed(caller, self.sender)
+        else:
+            self.sender, self.identity = "", "key:" + caller.key_name

@@ -1,0 +1,39 @@
+"""Giving a dispatch its one outcome."""
+
+from turnkeeper.v1 import events_pb2 as ev
+from turnkeeper.v1 import types_pb2 as pb
+
+from . import limits
+from .rows import Dispatch
+from .state import State
+
+STATE_NAMES = {
+    number: name.removeprefix("DISPATCH_STATE_").lower() for name, number in pb.DispatchState.items()
+}
+
+
+def finish(
+    state: State,
+    d: Dispatch,
+    ending: int,
+    reason: str = "",
+    body: limits.Body | None = None,
+    by: str = "",
+    quiet: bool = False,
+) -> None:
+    """A run that is still live is told to stop, and keeps its claims until it has."""
+    if run := d.live_run:
+        state.emit(ev.Event(dispatch=d.id, run_stopped=ev.RunStopped(run=run.id, reason=reason)))
+    event = ev.Event()
+    event.dispatch = d.id
+    finished = event.finished
+    finished.state = ending
+    if reason:
+        finished.reason, finished.by, finished.quiet = reason, by, quiet
+    state.emit(event, body)
+
+
+def ready(state: State, d: Dispatch) -> list[str]:
+    """The joined work whose outcomes are there to be read, in the order of the calls."""
+    there = [call for call in state.live.unread.of(d.id).values() if call.route]
+    return [call.callee for call in sorted(there, key=lambda call: call.position)[: limits.LIST_ITEMS]]

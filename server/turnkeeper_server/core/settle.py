@@ -1,0 +1,274 @@
+"""Drawing the consequences of events, visiting only what they changed.
+
+Outcomes and releases come first, then grants, then answers. So nothing starts that is about to be
+cancelled, and an answer shows the state that its transaction leaves behind.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+from turnkeeper.v1 import events_pb2 as ev
+from turnkeeper.v1 import types_pb2 as pb
+
+from . import (
+    cancels,
+    claims,
+    deadlocks,
+    effects,
+    grants,
+    ids,
+    leases,
+    orders,
+    outcomes,
+    replies,
+    runs,
+    steering,
+    subscriptions,
+    targets,
+)
+from .outcomes import STATE_NAMES
+from .rows import CANCELLED, COMPLETED, FAILED, PENDING, Dispatch, Run
+from .state import State
+
+
+def settle(state: State) -> None:
+    """Each step stays on its list until it is done, so after `Cold` this goes on where it was."""
+    unsettled, chores, stirred = state.unsettled, state.chores, state.stirred
+    while True:
+        if unsettled:
+            kind, event = unsettled[0]
+            if react := _REACTIONS.get(kind):
+                react(state, event)
+            unsettled.popleft()
+        elif chores:
+            chores[0]()
+            chores.popleft()
+        elif (state.candidates or state.freed or state.roomy or state.reserved) and grants.step(state):
+            continue
+        elif stirred:
+            for watcher in list(stirred):
+                if watcher in stirred and not unsettled:
+                    watcher.look()
+                    stirred.pop(watcher, None)
+        else:
+            return
+
+
+def recover(state: State) -> None:
+    """Sets up again, from the open rows, all that is volatile."""
+    state.index()
+    state.loaded_at = state.now
+    leases.restore(state)
+    for d in state.live.dispatches.values():
+        if run := d.live_run:
+            _arm_run(state, d, run)
+        elif d.state == PENDING:
+            _back_off(state, d)
+    state.chores.extend(partial(targets.review, state, name) for name in state.live.held)
+    state.chores.extend(partial(grants.review_session, state, session) for session in state.live.inboxes)
+    deadlocks.watch(state)
+
+
+def _arm_run(state: State, d: Dispatch, run: Run) -> None:
+    if run.stop_reason:
+        term = max(run.lease_seconds, state.leases[run.lease].term)
+        state.after(term, partial(runs.end_stopped, state, run.id, pb.RUN_END_FENCED))
+    elif run.timeout_seconds:
+        remaining = state.remaining(run.started_at, run.timeout_seconds)
+        state.activity_of(run.id).timeout = state.after(remaining, partial(runs.time_out, state, run.id))
+
+
+def _back_off(state: State, d: Dispatch) -> None:
+    def resume() -> None:
+        state.backing_off.discard(d.id)
+        grants.review_session(state, d.session)
+
+    if d.run and d.id not in state.backing_off:
+        remaining = state.remaining(d.run.ended_at, d.backoff_seconds)
+        if remaining > 0:
+            state.backing_off.add(d.id)
+            state.after(remaining, resume)
+
+
+def _row(state: State, event: ev.Event) -> Dispatch:
+    return state.dispatches.row(event.dispatch)
+
+
+def _admitted(state: State, event: ev.Event) -> None:
+    d = _row(state, event)
+    if d.after and not d.finished:
+        _follow(state, d, state.dispatches.row(d.after))
+    grants.review_session(state, d.session)
+
+
+def _follow(state: State, d: Dispatch, earlier: Dispatch) -> None:
+    if earlier.state == COMPLETED:
+        state.emit(ev.Event(dispatch=d.id, unheld=ev.Unheld(what=pb.BLOCKER_KIND_AFTER)))
+    elif earlier.finished:
+        outcomes.finish(
+            state,
+            d,
+            CANCELLED,
+            f"It was to come after {earlier.id}, which ended {STATE_NAMES[earlier.state]}.",
+        )
+
+
+def _moved(state: State, event: ev.Event) -> None:
+    """A dispatch has changed its place in its session."""
+    d = _row(state, event)
+    grants.review_session(state, d.session)
+    state.stir(d.id)
+
+
+def _run_started(state: State, event: ev.Event) -> None:
+    d = _row(state, event)
+    if d.run and d.run.timeout_seconds and not d.run.end:
+        _arm_run(state, d, d.run)
+    _moved(state, event)
+
+
+def _run_stopped(state: State, event: ev.Event) -> None:
+    d = _row(state, event)
+    state.stir(event.run_stopped.run)
+    if (run := d.live_run) is None:
+        return
+    if state.leases[run.lease].grants.pop(run.id, False):
+        # Its grant never left this server.
+        runs.end_stopped(state, run.id, pb.RUN_END_CONFIRMED)
+    else:
+        orders.post(state, d, orders.STOP)
+        _arm_run(state, d, run)
+
+
+def _run_ended(state: State, event: ev.Event) -> None:
+    d, live = _row(state, event), state.live
+    run = d.run
+    assert run
+    effects.abandon(state, d, run.id)
+    if d.id in live.unread or d.id in live.blocked:
+        subscriptions.detach_all(state, d)
+    if not d.finished:
+        runs.conclude_entered(state, d)
+    if live.held:
+        for name in sorted((*live.holds.of(run.id), *live.lent.of(run.id))):
+            targets.review(state, name)
+    if d.state == PENDING:
+        _back_off(state, d)
+    if d.session in live.inboxes:
+        steering.requeue(state, d.session)
+        grants.review_session(state, d.session)
+    if run.stop_reason:
+        for successor in live.replacing.values():
+            grants.review_session(state, successor.session)
+    _free_slot(state, d.agent)
+    _free_capacity(state, run)
+    state.stir(run.id)
+    state.stir(d.id)
+
+
+def _free_slot(state: State, agent: str) -> None:
+    if state.queues.waiting:
+        state.freed[claims.AGENT, agent] = state.freed[claims.SLOT, agent] = None
+
+
+def _free_capacity(state: State, run: Run) -> None:
+    lease = state.leases.get(run.lease)
+    if lease and (lease.missed or state.set_apart):
+        state.roomy[lease.id] = lease
+
+
+def _finished(state: State, event: ev.Event) -> None:
+    d, live = _row(state, event), state.live
+    if d.subscribers:
+        replies.deliver(state, d)
+    if d.announce_to:
+        replies.announce(state, d)
+    if d.id in live.guests or d.id in live.reports:
+        steering.part_with_guests(state, d)
+    if d.state == FAILED or d.state == CANCELLED:
+        reason = f"{d.id}, which waited for it, ended {STATE_NAMES[d.state]}."
+        cancels.cancel_all(state, cancels.joined_children(state, d), reason, d.ended_by or d.id)
+    if d.id in live.followers:
+        for follower in steering.in_order(live.followers[d.id].values()):
+            _follow(state, follower, d)
+    if d.state != COMPLETED or d.host:
+        grants.withdraw(state, d.id)
+        if d.run:
+            _free_capacity(state, d.run)
+    if d.session in live.inboxes:
+        grants.review_session(state, d.session)
+    state.stir(d.id)
+
+
+def _subscribed(state: State, event: ev.Event) -> None:
+    caller = _row(state, event)
+    if caller.run and event.subscribed.blocking:
+        _free_capacity(state, caller.run)
+    if state.live.held:
+        grants.review_awaited(state, event.subscribed.callee)
+    deadlocks.watch(state)
+
+
+def _outcome_routed(state: State, event: ev.Event) -> None:
+    caller = _row(state, event)
+    runs.conclude_entered(state, caller)
+    grants.review_session(state, caller.session)
+    state.stir(event.outcome_routed.callee)
+
+
+def _offered(state: State, event: ev.Event) -> None:
+    orders.post(state, state.dispatches.row(ids.dispatch_of(event.offered.run)), orders.STEER, event.dispatch)
+    state.stir(event.dispatch)
+
+
+def _noticed(state: State, event: ev.Event) -> None:
+    orders.post(state, _row(state, event), orders.NOTICE, str(event.noticed.notice.id))
+
+
+def _effect_ended(state: State, event: ev.Event) -> None:
+    if state.live.held:
+        effect = state.effect(event.effect_ended.effect)
+        assert effect
+        targets.review(state, effect.target)
+        _pass_on(state, effect.target)
+
+
+def _target_taken(state: State, event: ev.Event) -> None:
+    state.stir(event.target_taken.run)
+    _pass_on(state, event.target_taken.target)
+
+
+def _pass_on(state: State, name: str) -> None:
+    hold = state.live.held.get(name)
+    if hold and (holder := ids.dispatch_of(hold.run)) in state.live.blocked:
+        grants.review_awaited(state, holder)
+
+
+def _target_released(state: State, event: ev.Event) -> None:
+    state.freed[claims.TARGET, event.target_released.target] = None
+
+
+def _policy_set(state: State, event: ev.Event) -> None:
+    for session in {d.session: None for d in state.live.by_agent.of(event.policy_set.agent).values()}:
+        grants.review_session(state, session)
+
+
+_REACTIONS: dict[str, Callable[[State, ev.Event], None]] = {
+    "admitted": _admitted,
+    "run_started": _run_started,
+    "run_stopped": _run_stopped,
+    "run_ended": _run_ended,
+    "finished": _finished,
+    "subscribed": _subscribed,
+    "outcome_routed": _outcome_routed,
+    "offered": _offered,
+    "consumed": _moved,
+    "requeued": _moved,
+    "parked": _moved,
+    "unheld": _moved,
+    "noticed": _noticed,
+    "effect_ended": _effect_ended,
+    "target_taken": _target_taken,
+    "target_released": _target_released,
+    "policy_set": _policy_set,
+}

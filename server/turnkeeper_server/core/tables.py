@@ -1,0 +1,153 @@
+"""Keyed tables of rows, of which memory holds the open ones and a cache of the rest."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from types import MappingProxyType
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from . import ids, rows
+
+R = TypeVar("R", bound=rows.Row)
+
+NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Cold(Exception):
+    """These keys are not in memory. Fetch them, `install` the result, and run the same step again."""
+
+    def __init__(self, keys: list[str]) -> None:
+        self.keys = keys
+
+
+class Table(dict[str, R | None], Generic[R]):
+    """`table[key]` is the row, or None if there is none, or raises `Cold`."""
+
+    def __init__(self, kind: str, row_type: type[R], changed: dict[str, rows.Row]) -> None:
+        self.prefix = kind + ":"
+        self.decode = msgspec.json.Decoder(row_type).decode
+        self._changed = changed
+
+    def __missing__(self, key: str) -> R | None:
+        raise Cold([self.prefix + key])
+
+    def row(self, key: str) -> R:
+        """A row that the log says exists."""
+        row = self[key]
+        assert row is not None, f"{self.prefix}{key} is missing"
+        return row
+
+    def rows(self, keys: Iterable[str]) -> list[R]:
+        """Several such rows, with one fetch for all that are cold."""
+        keys = list(keys)
+        if cold := [self.prefix + key for key in keys if key not in self]:
+            raise Cold(cold)
+        return [self.row(key) for key in keys]
+
+    def save(self, key: str, row: R) -> None:
+        self[key] = self._changed[self.prefix + key] = row
+
+
+class Parts(dict[str, dict[str, R]], Generic[R]):
+    """Rows whose keys start with a dispatch's id. They are in memory exactly when that dispatch is."""
+
+    def __init__(self, kind: str, row_type: type[R], changed: dict[str, rows.Row]) -> None:
+        self.prefix = kind + ":"
+        self.decode = msgspec.json.Decoder(row_type).decode
+        self._changed = changed
+
+    def of(self, dispatch: rows.Dispatch) -> Mapping[str, R]:
+        return self.get(dispatch.id, NOTHING)
+
+    def save(self, key: str, row: R) -> None:
+        self.setdefault(ids.dispatch_of(key), {})[key] = self._changed[self.prefix + key] = row
+
+
+class Tables:
+    def __init__(self) -> None:
+        self._changed: dict[str, rows.Row] = {}
+        changed = self._changed
+        self.agents = Table("agent", rows.Agent, changed)
+        self.target_rules = Table("target_rule", rows.TargetRule, changed)
+        self.sessions = Table("session", rows.Session, changed)
+        self.addresses = Table("address", rows.Address, changed)
+        self.dispatches = Table("dispatch", rows.Dispatch, changed)
+        self.work_keys = Table("work_key", rows.Pointer, changed)
+        self.requests = Table("request", rows.Request, changed)
+        self.targets = Table("target", rows.Target, changed)
+        self.target_effects = Table("target_effect", rows.Pointer, changed)
+        self.effects = Parts("effect", rows.Effect, changed)
+        self.subscriptions = Parts("subscription", rows.Subscription, changed)
+        self._tables: dict[str, Table[Any]] = {
+            table.prefix[:-1]: table for table in vars(self).values() if isinstance(table, Table)
+        }
+        self._parts: dict[str, Parts[Any]] = {"effect": self.effects, "subscription": self.subscriptions}
+
+    def effect(self, id: str) -> rows.Effect | None:
+        owner = self.dispatches[ids.dispatch_of(id)]
+        return self.effects.of(owner).get(id) if owner else None
+
+    def subscription(self, caller: rows.Dispatch, callee: str) -> rows.Subscription | None:
+        return self.subscriptions.of(caller).get(f"{caller.id}/{callee}")
+
+    def calls(self, caller: rows.Dispatch) -> list[rows.Subscription]:
+        """A dispatch's subscriptions, in the order in which it made them."""
+        return sorted(self.subscriptions.of(caller).values(), key=lambda call: call.position)
+
+    def part_prefixes(self, keys: Iterable[str]) -> list[str]:
+        """The key prefixes under which the parts of these rows are stored."""
+        prefix = self.dispatches.prefix
+        owners = [key.removeprefix(prefix) for key in keys if key.startswith(prefix)]
+        return [parts.prefix + owner for owner in owners for parts in self._parts.values()]
+
+    def install(self, asked: Iterable[str], found: Iterable[tuple[str, bytes]]) -> list[str]:
+        """Takes in stored rows, with their parts, and returns the keys that are worth fetching next."""
+        for stored_key in asked:
+            kind, _, key = stored_key.partition(":")
+            self._tables[kind][key] = None
+        referred: dict[str, None] = {}
+        for stored_key, data in found:
+            kind, _, key = stored_key.partition(":")
+            if kind in self._parts:
+                parts = self._parts[kind]
+                parts.setdefault(ids.dispatch_of(key), {})[key] = parts.decode(data)
+            else:
+                table = self._tables[kind]
+                table[key] = row = table.decode(data)
+                referred.update(dict.fromkeys(row.refers_to()))
+        return [key for key in referred if not self._holds(key)]
+
+    def _holds(self, stored_key: str) -> bool:
+        kind, _, key = stored_key.partition(":")
+        return key in self._tables[kind]
+
+    def open_prefixes(self) -> list[str]:
+        """The kinds whose open rows are always in memory."""
+        return [t.prefix for t in (self.agents, self.target_rules, self.dispatches, self.targets)]
+
+    def take_changes(self) -> Iterator[tuple[str, bool, bytes]]:
+        """Each row that has changed since the last call, as (key, open, data)."""
+        changed = self._changed.copy()
+        self._changed.clear()
+        return ((key, row.is_open(), _encode(row)) for key, row in changed.items())
+
+    def size(self) -> int:
+        return sum(map(len, self._tables.values()))
+
+    def evict(self) -> None:
+        """Forgets all but the open rows and their sessions. Every change must have been stored."""
+        assert not self._changed
+        sessions = {
+            d.session: self.sessions[d.session] for d in self.dispatches.values() if d and d.is_open()
+        }
+        for table in self._tables.values():
+            kept = {key: row for key, row in table.items() if row is not None and row.is_open()}
+            table.clear()
+            table.update(kept)
+        self.sessions.update(sessions)
+        for parts in self._parts.values():
+            kept = {owner: owned for owner, owned in parts.items() if owner in self.dispatches}
+            parts.clear()
+            parts.update(kept)

@@ -1,0 +1,1 @@
+"""Postgres: the log, its bodies and its projections. Named SQL, and no rules."""

@@ -1,0 +1,92 @@
+"""Calls on their way to the writer."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from google.protobuf.message import Message
+
+from turnkeeper.v1 import types_pb2 as pb
+
+from ..core.machine import Command
+from ..core.refusals import Refusal
+from ..core.state import Caller, Ticket
+
+QUEUED_CALLS = 20_000
+QUEUED_BYTES = 256 * 1024 * 1024
+_RETRY_SECONDS = 0.2
+
+
+class Call(Ticket):
+    __slots__ = ("command", "gone", "id", "reply", "request", "size")
+
+    def __init__(
+        self,
+        caller: Caller,
+        command: Command,
+        request: Any,
+        size: int,
+        reply: Callable[["Call", Message], None],
+        id: int = 0,
+    ) -> None:
+        """`reply` gets the response or a Refusal, once. `id` is the API's own."""
+        self.caller, self.room, self.suspended = caller, 0, None
+        self.command, self.request, self.size, self.reply, self.id = command, request, size, reply, id
+        self.gone = False
+
+
+def try_again(reason: int, problem: str) -> Refusal:
+    refusal = Refusal(reason, f"{problem} Try again shortly, with the same request id.")
+    refusal.proto.retry_after_seconds = _RETRY_SECONDS
+    return refusal
+
+
+def internal() -> Refusal:
+    return Refusal(
+        pb.REASON_INTERNAL,
+        "The server met a fault of its own and did nothing. Do not retry; its log has the details to report.",
+    )
+
+
+class Backlog:
+    """The calls that wait to be decided. It is bounded, except for those that keep runs alive or end them."""
+
+    def __init__(self) -> None:
+        self.urgent: deque[Call] = deque()
+        self.ordinary: deque[Call] = deque()
+        self._bytes = 0
+
+    def __bool__(self) -> bool:
+        return bool(self.urgent or self.ordinary)
+
+    def add(self, call: Call) -> None:
+        if call.command.urgent:
+            self.urgent.append(call)
+        elif len(self.ordinary) >= QUEUED_CALLS or self._bytes >= QUEUED_BYTES:
+            raise try_again(pb.REASON_OVERLOADED, "Too many calls are waiting in this namespace.")
+        else:
+            self.ordinary.append(call)
+            self._bytes += call.size
+
+    def take(self, count: int, size: int) -> list[Call]:
+        """The next calls, up to about this many and this large. Urgent ones leave the others some room."""
+        taken: list[Call] = []
+        urgent, ordinary = self.urgent, self.ordinary
+        urgent_count = count - count // 4 if ordinary else count
+        while urgent and len(taken) < urgent_count and size > 0:
+            taken.append(call := urgent.popleft())
+            size -= call.size
+        while ordinary and len(taken) < count and size > 0:
+            taken.append(call := ordinary.popleft())
+            size -= call.size
+            self._bytes -= call.size
+        return taken
+
+    def put_back(self, calls: list[Call]) -> None:
+        for call in reversed(calls):
+            call.suspended = None
+            if call.command.urgent:
+                self.urgent.appendleft(call)
+            else:
+                self.ordinary.appendleft(call)
+                self._bytes += call.size

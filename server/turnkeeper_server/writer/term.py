@@ -1,0 +1,237 @@
+"""A writer's time in charge, from one load of the state until something goes wrong."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+
+from google.protobuf.message import Message
+
+from turnkeeper.v1 import types_pb2 as pb
+
+from ..core import machine
+from ..core.settle import settle
+from ..core.state import State, Ticket
+from ..core.tables import Cold
+from ..store import log, namespaces, projections
+from ..store.commits import Commit
+from ..store.database import Database
+from .calls import Backlog, Call, internal
+
+logger = logging.getLogger(__name__)
+
+# Small enough that Postgres, this process and the clients each work on a batch at the same time.
+_BATCH_CALLS = 256
+_BATCH_BYTES = 16 * 1024 * 1024
+_CACHED_ROWS = 40_000
+_CACHED_BODY_BYTES = 32 * 1024 * 1024
+# A pause this long, in this process or in Postgres, is the server's and must not cost workers their leases.
+_AWAY_SECONDS = 1.0
+_HEARTBEAT_SECONDS = 0.25
+
+
+class Tainted(Exception):
+    """A call raised after it had changed the state. `others` were decided with it and never committed."""
+
+    def __init__(self, others: list[Call]) -> None:
+        self.others = others
+
+
+class Term:
+    def __init__(
+        self,
+        database: Database,
+        namespace: int,
+        name: str,
+        head: namespaces.Head,
+        on_commit: Callable[[int], None],
+    ) -> None:
+        self._database, self._namespace, self._epoch = database, namespace, head.epoch
+        self._on_commit = on_commit
+        self._loop = asyncio.get_running_loop()
+        self.state = State(name, head.secret, head.position, head.serial)
+        # Taken from the backlog and not yet answered.
+        self.unanswered: set[Call] = set()
+        self._abandoned: list[Call] = []
+        self._batch: list[Call] = []
+        self._batch_bytes = 0
+        self._writing: asyncio.Task[None] | None = None
+        self._writing_since = 0.0
+        self._alarm: asyncio.TimerHandle | None = None
+        self._alarm_at = 0.0
+        self._wakeup: asyncio.Future[None] | None = None
+        self._stopping = False
+        self._evict_at_rows = _CACHED_ROWS
+        self._body_bytes = 0
+
+    async def load(self) -> None:
+        await projections.load_open(self._database, self._namespace, self.state)
+        machine.start(self.state, time.time_ns() // 1000, time.monotonic())
+        self._evict_at_rows += 2 * self.state.size()
+
+    def wake(self) -> None:
+        if self._wakeup is not None:
+            self._wakeup.set_result(None)
+            self._wakeup = None
+
+    def abandon(self, call: Call) -> None:
+        self._abandoned.append(call)
+        self.wake()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self.wake()
+
+    async def serve(self, backlog: Backlog) -> None:
+        """Decides what has arrived while the last batch is being written. It never waits to fill a batch."""
+        state = self.state
+        try:
+            while not self._stopping:
+                if self._writing and self._writing.done():
+                    await self._written()
+                self._advance()
+                if self._abandoned or state.chores:
+                    await self._catch_up()
+                # What is ready goes to Postgres first, so that it is written while the next calls are decided.
+                if not self._writing and (self._batch or state.events or state.answers or state.with_mail):
+                    await self._seal()
+                elif backlog and len(self._batch) < _BATCH_CALLS and self._batch_bytes < _BATCH_BYTES:
+                    room = (_BATCH_CALLS - len(self._batch), _BATCH_BYTES - self._batch_bytes)
+                    await self._decide(backlog.take(*room))
+                elif not (self._abandoned or (self._writing and self._writing.done())):
+                    await self._sleep()
+        finally:
+            if self._alarm:
+                self._alarm.cancel()
+            # Nothing may interrupt a commit: Postgres would call it done without its standby.
+            await self._written()
+
+    async def _sleep(self) -> None:
+        state = self.state
+        deadline = state.timers.next_deadline()
+        if state.leases:
+            heartbeat = state.clock + _HEARTBEAT_SECONDS
+            deadline = heartbeat if deadline is None else min(deadline, heartbeat)
+        # An alarm that is set for earlier will do, and setting one for each batch would be felt.
+        if deadline is not None and not (self._alarm and self._alarm_at <= deadline):
+            if self._alarm:
+                self._alarm.cancel()
+            self._alarm_at = deadline
+            self._alarm = self._loop.call_later(max(0.001, deadline - time.monotonic()), self._ring)
+        if not self._stopping:
+            self._wakeup = wakeup = self._loop.create_future()
+            await wakeup
+
+    def _ring(self) -> None:
+        self._alarm = None
+        self.wake()
+
+    def _advance(self) -> None:
+        clock = time.monotonic()
+        since = min(self.state.clock, self._writing_since) if self._writing else self.state.clock
+        machine.advance(self.state, time.time_ns() // 1000, clock, was_away=clock - since > _AWAY_SECONDS)
+
+    async def _fetch(self, keys: list[str]) -> None:
+        await projections.fetch(self._database, self._namespace, self.state, keys)
+        self._advance()
+
+    async def _until_warm(self, step: Callable[..., None], *arguments: object) -> None:
+        while True:
+            try:
+                return step(self.state, *arguments)
+            except Cold as cold:
+                await self._fetch(cold.keys)
+
+    async def _catch_up(self) -> None:
+        while self._abandoned:
+            call = self._abandoned.pop()
+            await self._until_warm(machine.abandon, call)
+            self.unanswered.discard(call)
+        await self._until_warm(settle)
+
+    async def _decide(self, calls: list[Call]) -> None:
+        state = self.state
+        self.unanswered.update(calls)
+        self._batch += calls
+        cold: list[str] = []
+        for call in calls:
+            self._batch_bytes += call.size
+            if hints := call.command.hints:
+                hints(state, call, call.request, cold)
+        if cold:
+            await self._fetch(cold)
+        for call in calls:
+            decided = call.gone
+            if decided:
+                self.unanswered.discard(call)
+            position = state.position
+            while True:
+                try:
+                    if not decided:
+                        machine.execute(state, call, call.command.decide, call.request)
+                        decided = True
+                    settle(state)
+                    break
+                except Cold as missing:
+                    cold = missing.keys
+                except Exception:
+                    self._fail_alone(call, harmless=not decided and state.position == position)
+                    break
+                await self._fetch(cold)
+
+    def _fail_alone(self, call: Call, harmless: bool) -> None:
+        logger.exception("A call failed inside the core")
+        self.unanswered.discard(call)
+        call.reply(call, internal().proto)
+        if not harmless or self.state.unsettled or self.state.chores:
+            raise Tainted([other for other in self._batch if other in self.unanswered])
+
+    async def _seal(self) -> None:
+        state = self.state
+        await self._until_warm(machine.flush)
+        for call in self._batch:
+            # A wait may last for days, and must not keep its body in memory.
+            call.request = None
+        self._batch, self._batch_bytes = [], 0
+        if not (state.events or state.answers):
+            return
+        commit = Commit(
+            self._namespace, self._epoch, state.position, state.events, state.new_bodies, state.take_changes()
+        )
+        self._body_bytes += sum(len(data) for _, data in state.new_bodies.values())
+        self._writing_since = state.clock
+        self._writing = self._loop.create_task(self._write(commit, state.answers, state.wanted_bodies))
+        state.events, state.new_bodies, state.answers, state.wanted_bodies = [], {}, [], []
+        if self._body_bytes > _CACHED_BODY_BYTES or state.size() > self._evict_at_rows:
+            await self._written()
+            self._evict()
+        else:
+            # Let the statement leave before the next calls are decided.
+            await asyncio.sleep(0)
+
+    async def _write(
+        self, commit: Commit, answers: list[tuple[Ticket, Message]], bodies: list[pb.Body]
+    ) -> None:
+        try:
+            await commit.write(self._database)
+            if bodies:
+                await log.fill(self._database, self._namespace, bodies)
+            for call, answer in answers:
+                assert isinstance(call, Call)
+                self.unanswered.discard(call)
+                call.reply(call, answer)
+            self._on_commit(commit.position)
+        finally:
+            self.wake()
+
+    async def _written(self) -> None:
+        writing, self._writing = self._writing, None
+        if writing:
+            await asyncio.shield(writing)
+
+    def _evict(self) -> None:
+        self.state.bodies.clear()
+        self._body_bytes = 0
+        if self.state.size() > self._evict_at_rows:
+            self.state.evict()
+            self._evict_at_rows = _CACHED_ROWS + 2 * self.state.size()

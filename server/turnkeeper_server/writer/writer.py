@@ -1,0 +1,130 @@
+"""A namespace's writer across its terms: after a failed or doubtful commit it loads the state again."""
+
+import asyncio
+import logging
+
+import psycopg
+
+from turnkeeper.v1 import types_pb2 as pb
+
+from ..store import namespaces
+from ..store.commits import Deposed
+from ..store.database import Database
+from .calls import QUEUED_BYTES, QUEUED_CALLS, Backlog, Call, try_again
+from .term import Tainted, Term
+
+logger = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 0.2
+
+
+class Writer:
+    def __init__(self, database: Database, id: int, name: str) -> None:
+        self.id, self.name = id, name
+        self.position = 0
+        self._database = database
+        self._backlog = Backlog()
+        self._term: Term | None = None
+        # Why calls are turned away for now.
+        self._trouble = ""
+        self._stopping = False
+        self._called = asyncio.Event()
+        self._followers: list[asyncio.Future[None]] = []
+        self.loaded = asyncio.Event()
+        self._task = asyncio.create_task(self._run(), name=f"writer of {name}")
+
+    @property
+    def healthy(self) -> bool:
+        return not self._trouble
+
+    def submit(self, call: Call) -> None:
+        """Raises a Refusal if the call cannot be queued. Otherwise its `reply` is called once."""
+        if self._trouble:
+            raise try_again(pb.REASON_UNAVAILABLE, self._trouble)
+        self._backlog.add(call)
+        if self._term:
+            self._term.wake()
+        else:
+            self._called.set()
+
+    def abandon(self, call: Call) -> None:
+        """The caller has gone. What the call has done stays done; its waiting ends."""
+        call.gone = True
+        if self._term and call in self._term.unanswered:
+            self._term.abandon(call)
+
+    async def passes(self, position: int, timeout: float) -> None:
+        """Returns once this writer has committed beyond a position, or at the timeout."""
+        if self.position != position:
+            return
+        self._followers.append(future := asyncio.get_running_loop().create_future())
+        try:
+            await asyncio.wait([future], timeout=timeout)
+        finally:
+            if not future.done():
+                self._followers.remove(future)
+
+    def _committed(self, position: int) -> None:
+        while self._followers and position != self.position:
+            self._followers.pop().set_result(None)
+        self.position = position
+
+    async def stop(self) -> None:
+        self._stopping, self._trouble = True, "The server is stopping."
+        self._called.set()
+        if self._term:
+            self._term.stop()
+        await self._task
+
+    async def _run(self) -> None:
+        while not self._stopping:
+            try:
+                await self._serve_one_term()
+            except Deposed:
+                logger.warning("Another writer has namespace %s, or its log was rewound", self.name)
+                # Taking it back unasked would have two idle servers depose each other for ever.
+                if not (self._backlog or self._stopping):
+                    self._called.clear()
+                    await self._called.wait()
+            except psycopg.Error as error:
+                await self._pause("The server has lost its database.", str(error).strip())
+            except Exception:
+                logger.exception("The writer of namespace %s failed", self.name)
+                await self._pause("The namespace's writer has failed, and is starting again.", "")
+        self._turn_away(self._trouble)
+
+    async def _serve_one_term(self) -> None:
+        head = await namespaces.take_over(self._database, self.id)
+        term = Term(self._database, self.id, self.name, head, self._committed)
+        await term.load()
+        if self._stopping:
+            return
+        if self._trouble:
+            logger.warning("Namespace %s is served again", self.name)
+        self._term, self._trouble = term, ""
+        self.loaded.set()
+        try:
+            await term.serve(self._backlog)
+        except Tainted as tainted:
+            term.unanswered.difference_update(tainted.others)
+            self._backlog.put_back(tainted.others)
+        finally:
+            self._term = None
+            refusal = try_again(
+                pb.REASON_UNAVAILABLE, self._trouble or "The namespace's writer is reloading."
+            )
+            for call in term.unanswered:
+                call.reply(call, refusal.proto)
+
+    async def _pause(self, trouble: str, detail: str) -> None:
+        if not self._trouble:
+            logger.warning("Namespace %s: %s %s", self.name, trouble, detail)
+            self._trouble = trouble
+        self._turn_away(self._trouble)
+        await asyncio.sleep(_RETRY_SECONDS)
+
+    def _turn_away(self, trouble: str) -> None:
+        refusal = try_again(pb.REASON_UNAVAILABLE, trouble)
+        while calls := self._backlog.take(QUEUED_CALLS, QUEUED_BYTES):
+            for call in calls:
+                call.reply(call, refusal.proto)
