@@ -16,14 +16,13 @@ create table turnkeeper.namespaces (
     serial bigint not null default 0
 ) with (fillfactor = 10);
 
+-- Each row holds a few consecutive events of one commit, as a serialized turnkeeper.v1.Events.
 create table turnkeeper.events (
     namespace integer not null,
-    position bigint not null,
-    dispatch text collate "C",
+    last bigint not null,
     data bytea not null,
-    primary key (namespace, position)
-);
-create index events_of_dispatch on turnkeeper.events (dispatch) where dispatch is not null;
+    primary key (namespace, last)
+) with (toast_tuple_target = 8160);
 
 create function turnkeeper.refuse_change() returns trigger language plpgsql as $$
 begin
@@ -32,14 +31,17 @@ end $$;
 create trigger append_only before update or delete or truncate on turnkeeper.events
     for each statement execute function turnkeeper.refuse_change();
 
+-- Each row holds one large body or a few small ones, as a MessagePack map from the position of
+-- each one's event to its content type and data. `last` is the highest position that it ever held.
 create table turnkeeper.bodies (
     namespace integer not null,
-    position bigint not null,
-    content_type text not null,
+    last bigint not null,
     data bytea not null,
-    primary key (namespace, position)
-);
--- Compressing a large body takes longer than writing it, and would hold up its whole batch.
+    primary key (namespace, last)
+) with (toast_tuple_target = 8160);
+
+-- Compressing takes longer than writing, and would hold up the whole batch.
+alter table turnkeeper.events alter column data set storage external;
 alter table turnkeeper.bodies alter column data set storage external;
 
 create table turnkeeper.projections (
@@ -51,11 +53,12 @@ create table turnkeeper.projections (
 ) with (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 100000);
 create index open_projections on turnkeeper.projections (namespace, key) where open;
 
+-- Which rows of events have something on a topic. A projection too.
 create table turnkeeper.topics (
     namespace integer not null,
-    position bigint not null,
+    last bigint not null,
     topic text collate "C" not null,
-    primary key (namespace, topic, position)
+    primary key (namespace, topic, last)
 );
 """
 

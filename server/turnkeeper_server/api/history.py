@@ -8,7 +8,7 @@ from turnkeeper.v1 import types_pb2 as pb
 
 from ..core import limits, lookup, reads, topics
 from ..core.refusals import Refusal, invalid
-from ..store import log, namespaces, projections
+from ..store import bodies, log, namespaces, projections
 from .scope import Scope
 
 # A follower also looks by itself, in case the commit was another server's.
@@ -19,7 +19,7 @@ _SECRET_DIGESTS = ("request_digest", "body_digest", "content_digest", "digest")
 async def get_body(scope: Scope, request: api.GetBodyRequest) -> api.GetBodyResponse:
     await scope.vouch()
     response = api.GetBodyResponse(body=pb.Body(ref=request.ref))
-    await log.fill(scope.database, scope.writer.id, [response.body])
+    await bodies.fill(scope.database, scope.writer.id, [response.body])
     if response.body.erased:
         found = await log.events(scope.database, scope.writer.id, 1, after=max(0, request.ref - 1))
         if not (found and found[0].position == request.ref and found[0].HasField("body_size")):
@@ -35,32 +35,40 @@ async def list_sessions(scope: Scope, request: api.ListSessionsRequest) -> api.L
                 state, ticket, [lookup.session(state, request.session, request.agent).id], ""
             )
         )
-    size, agent = reads.page_size(request.page_size), limits.name("agent", request.agent.casefold())
-    before = limits.name("page_token", request.page_token)
-    ids = await projections.sessions(scope.database, scope.writer.id, agent, before, size + 1)
-    token = ids[size - 1] if len(ids) > size else ""
+    size = reads.page_size(request.page_size)
+    if request.agent:
+        topic = topics.sessions(limits.agent_name("agent", request.agent))
+        opened = await _newest_on(scope, topic, request.page_token, size + 1)
+        ids, tokens = [e.session_opened.session for e in opened], [str(e.position) for e in opened]
+    else:
+        before = limits.name("page_token", request.page_token)
+        ids = tokens = await projections.sessions(scope.database, scope.writer.id, before, size + 1)
+    token = tokens[size - 1] if len(ids) > size else ""
     return await scope.decide(lambda state, ticket, _: reads.sessions(state, ticket, ids[:size], token))
+
+
+async def _newest_on(scope: Scope, topic: str, token: str, limit: int) -> list[ev.Event]:
+    if token and not (token.isascii() and token.isdigit() and len(token) < 19):
+        raise _strange_token()
+    before = int(token or log.END)
+    return await log.events(
+        scope.database, scope.writer.id, limit, before=before, newest_first=True, topic=topic
+    )
+
+
+def _strange_token() -> Refusal:
+    return invalid("page_token", "is not one that this list gave. Start again without it.")
 
 
 async def list_dispatches(scope: Scope, request: api.ListDispatchesRequest) -> api.ListDispatchesResponse:
     if not (request.session or request.unsuccessful):
         return await scope.decide(reads.list_dispatches, request)
-    topic = topics.UNSUCCESSFUL
+    topic, size = topics.UNSUCCESSFUL, reads.page_size(request.page_size)
     if request.session:
         named = api.ListSessionsRequest(session=request.session, agent=request.agent)
         topic = topics.session((await list_sessions(scope, named)).sessions[0].id)
-    size, token = reads.page_size(request.page_size), request.page_token
-    if token and not (token.isascii() and token.isdigit() and len(token) < 19):
-        raise invalid("page_token", "is not one that this list gave. Start again without it.")
     # A session's topic also has its opening and its closing.
-    events = await log.events(
-        scope.database,
-        scope.writer.id,
-        size + 3,
-        before=int(token or log.END),
-        newest_first=True,
-        topic=topic,
-    )
+    events = await _newest_on(scope, topic, request.page_token, size + 3)
     found = [event for event in events if event.WhichOneof("kind") in ("admitted", "finished")]
     ids, tokens = [event.dispatch for event in found[:size]], [str(event.position) for event in found[:size]]
     if len(found) <= size:
@@ -73,7 +81,7 @@ async def list_effects(scope: Scope, request: api.ListEffectsRequest) -> api.Lis
         return await scope.decide(reads.effects_of_dispatch, request)
     size, after = reads.page_size(request.page_size), request.page_token
     if "\0" in after:
-        raise invalid("page_token", "is not one that this list gave. Start again without it.")
+        raise _strange_token()
     ids = await projections.unknown_effects(scope.database, scope.writer.id, after, size + 1)
     token = ids[size - 1] if len(ids) > size else ""
     return await scope.decide(lambda state, ticket, _: reads.effects(state, ticket, ids[:size], token))

@@ -122,7 +122,7 @@ def _admitted(state: Projection, event: ev.Event) -> None:
         cause = state.dispatches.row(d.cause)
         cause.announce_to = tuple(agent for agent in cause.announce_to if agent != d.agent)
         state.dispatches.save(cause.id, cause)
-    state.dispatches.save(d.id, d)
+    state.dispatches.add(d.id, d)
     state.live.add(d)
     if d.key:
         state.work_keys.save(d.agent + ids.SEPARATOR + d.key, rows.Pointer(d.id))
@@ -184,17 +184,12 @@ def _run_started(state: Projection, event: ev.Event) -> None:
         d.hops += 1
     d.state = RUNNING
     d.run = run = rows.Run(
-        started.run,
-        started.lease,
-        started.lease_seconds,
-        started.worker,
-        started.attempts,
-        at,
-        d.tries + 1,
-        d.wakes,
-        started.timeout_seconds,
-        tuple(started.outcomes[:]),
+        started.run, started.lease, started.lease_seconds, started.worker, started.attempts, at
     )
+    if d.started_at:
+        run.attempt, run.wake, run.outcomes = d.tries + 1, d.wakes, tuple(started.outcomes)
+    if timeout_seconds := started.timeout_seconds:
+        run.timeout_seconds = timeout_seconds
     if trace_id := started.trace_id:
         d.trace_id, d.trace_started_at = trace_id, at
     if not d.started_at:
@@ -403,7 +398,7 @@ def _session_opened(state: Projection, event: ev.Event) -> None:
         opened.depth,
         tuple(opened.lineage),
     )
-    state.sessions.save(session.id, session)
+    state.sessions.add(session.id, session)
     if opened.address:
         state.addresses.save(opened.address, rows.Address(session.id))
 

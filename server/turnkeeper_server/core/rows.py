@@ -1,6 +1,7 @@
 """The rows of the state. Only `evolve` changes them, and they are stored as they are: the projections.
 
-A field is left out of storage while it has its default, so a default here may never change.
+A row is stored as an array of its fields, without the defaults at its end. So add fields only at the
+end, with a default, and never change a default.
 """
 
 from msgspec import Struct
@@ -21,7 +22,7 @@ BodyRef = tuple[int, int]
 PolicyValues = dict[str, bool | int | float | str]
 
 
-class Row(Struct, omit_defaults=True, gc=False):
+class Row(Struct, array_like=True, omit_defaults=True, gc=False):
     def is_open(self) -> bool:
         """Whether the store should be able to list it without reading history."""
         return False
@@ -56,23 +57,23 @@ class Session(Row):
     unsuccessful: str = ""
 
 
-class Run(Struct, omit_defaults=True, gc=False):
+class Run(Struct, array_like=True, omit_defaults=True, gc=False):
     id: str
     lease: str
     lease_seconds: float
     worker: str
     attempts: int
     started_at: int
+    end: int = 0
+    ended_at: int = 0
     attempt: int = 1
     wake: int = 0
     timeout_seconds: float = 0.0
     outcomes: tuple[str, ...] = ()
     stop_reason: str = ""
-    end: int = 0
-    ended_at: int = 0
 
 
-class Notice(Struct, gc=False):
+class Notice(Struct, array_like=True, gc=False):
     id: int
     message: str
     target: str
@@ -93,6 +94,15 @@ class Dispatch(Row):
     trace_id: str
     key: str = ""
     key_ttl_seconds: float = 0.0
+
+    # Its live run, or its last.
+    run: Run | None = None
+    started_at: int = 0
+    delivered_at: int = 0
+    path: int = 0
+    consumed_at: int = 0
+    answered_at: int = 0
+    result: BodyRef | None = None
 
     # Provenance, as stamped.
     origin: int = 0
@@ -132,8 +142,6 @@ class Dispatch(Row):
     offered_to: str = ""
     host: str = ""
 
-    # Its live run, or its last.
-    run: Run | None = None
     hops: int = 0
     wakes: int = 0
     # Since its last wake: the runs that ended unfinished, those of them that used up an attempt,
@@ -151,12 +159,6 @@ class Dispatch(Row):
     subscribers: tuple[str, ...] = ()
     notices: tuple[Notice, ...] = ()
 
-    started_at: int = 0
-    delivered_at: int = 0
-    path: int = 0
-    consumed_at: int = 0
-    answered_at: int = 0
-    result: BodyRef | None = None
     reason: str = ""
     ended_by: str = ""
     quiet: bool = False

@@ -1,8 +1,8 @@
 """Keyed tables of rows, of which memory holds the open ones and a cache of the rest."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from types import MappingProxyType
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
@@ -12,7 +12,7 @@ R = TypeVar("R", bound=rows.Row)
 
 NOTHING: Mapping[str, Any] = MappingProxyType({})
 
-_encode = msgspec.json.Encoder().encode
+_encode = msgspec.msgpack.Encoder().encode
 
 
 class Cold(Exception):
@@ -22,13 +22,33 @@ class Cold(Exception):
         self.keys = keys
 
 
+class StoredRows(NamedTuple):
+    """In columns."""
+
+    keys: list[str]
+    open: list[bool]
+    data: list[bytes]
+
+
+def _stored(changed: dict[str, rows.Row]) -> StoredRows:
+    return StoredRows(
+        list(changed), [row.is_open() for row in changed.values()], list(map(_encode, changed.values()))
+    )
+
+
+class _Changes:
+    def __init__(self) -> None:
+        self.new: dict[str, rows.Row] = {}
+        self.others: dict[str, rows.Row] = {}
+
+
 class Table(dict[str, R | None], Generic[R]):
     """`table[key]` is the row, or None if there is none, or raises `Cold`."""
 
-    def __init__(self, kind: str, row_type: type[R], changed: dict[str, rows.Row]) -> None:
+    def __init__(self, kind: str, row_type: type[R], changes: _Changes) -> None:
         self.prefix = kind + ":"
-        self.decode = msgspec.json.Decoder(row_type).decode
-        self._changed = changed
+        self.decode = msgspec.msgpack.Decoder(row_type).decode
+        self._new, self._others = changes.new, changes.others
 
     def __missing__(self, key: str) -> R | None:
         raise Cold([self.prefix + key])
@@ -47,39 +67,46 @@ class Table(dict[str, R | None], Generic[R]):
         return [self.row(key) for key in keys]
 
     def save(self, key: str, row: R) -> None:
-        self[key] = self._changed[self.prefix + key] = row
+        # A row that is not in memory may still be stored, so only one that is known to be absent is new.
+        changes = self._new if self.get(key, row) is None else self._others
+        self[key] = changes[self.prefix + key] = row
+
+    def add(self, key: str, row: R) -> None:
+        """Saves a row under an id that has just been made."""
+        self[key] = self._new[self.prefix + key] = row
 
 
 class Parts(dict[str, dict[str, R]], Generic[R]):
     """Rows whose keys start with a dispatch's id. They are in memory exactly when that dispatch is."""
 
-    def __init__(self, kind: str, row_type: type[R], changed: dict[str, rows.Row]) -> None:
+    def __init__(self, kind: str, row_type: type[R], changes: _Changes) -> None:
         self.prefix = kind + ":"
-        self.decode = msgspec.json.Decoder(row_type).decode
-        self._changed = changed
+        self.decode = msgspec.msgpack.Decoder(row_type).decode
+        self._new, self._others = changes.new, changes.others
 
     def of(self, dispatch: rows.Dispatch) -> Mapping[str, R]:
         return self.get(dispatch.id, NOTHING)
 
     def save(self, key: str, row: R) -> None:
-        self.setdefault(ids.dispatch_of(key), {})[key] = self._changed[self.prefix + key] = row
+        owned = self.setdefault(ids.dispatch_of(key), {})
+        changes = self._others if key in owned else self._new
+        owned[key] = changes[self.prefix + key] = row
 
 
 class Tables:
     def __init__(self) -> None:
-        self._changed: dict[str, rows.Row] = {}
-        changed = self._changed
-        self.agents = Table("agent", rows.Agent, changed)
-        self.target_rules = Table("target_rule", rows.TargetRule, changed)
-        self.sessions = Table("session", rows.Session, changed)
-        self.addresses = Table("address", rows.Address, changed)
-        self.dispatches = Table("dispatch", rows.Dispatch, changed)
-        self.work_keys = Table("work_key", rows.Pointer, changed)
-        self.requests = Table("request", rows.Request, changed)
-        self.targets = Table("target", rows.Target, changed)
-        self.target_effects = Table("target_effect", rows.Pointer, changed)
-        self.effects = Parts("effect", rows.Effect, changed)
-        self.subscriptions = Parts("subscription", rows.Subscription, changed)
+        self._changes = changes = _Changes()
+        self.agents = Table("agent", rows.Agent, changes)
+        self.target_rules = Table("target_rule", rows.TargetRule, changes)
+        self.sessions = Table("session", rows.Session, changes)
+        self.addresses = Table("address", rows.Address, changes)
+        self.dispatches = Table("dispatch", rows.Dispatch, changes)
+        self.work_keys = Table("work_key", rows.Pointer, changes)
+        self.requests = Table("request", rows.Request, changes)
+        self.targets = Table("target", rows.Target, changes)
+        self.target_effects = Table("target_effect", rows.Pointer, changes)
+        self.effects = Parts("effect", rows.Effect, changes)
+        self.subscriptions = Parts("subscription", rows.Subscription, changes)
         self._tables: dict[str, Table[Any]] = {
             table.prefix[:-1]: table for table in vars(self).values() if isinstance(table, Table)
         }
@@ -127,18 +154,22 @@ class Tables:
         """The kinds whose open rows are always in memory."""
         return [t.prefix for t in (self.agents, self.target_rules, self.dispatches, self.targets)]
 
-    def take_changes(self) -> Iterator[tuple[str, bool, bytes]]:
-        """Each row that has changed since the last call, as (key, open, data)."""
-        changed = self._changed.copy()
-        self._changed.clear()
-        return ((key, row.is_open(), _encode(row)) for key, row in changed.items())
+    def take_changes(self) -> tuple[StoredRows, StoredRows]:
+        """The rows saved since the last call: those that are surely new, which is cheaper, and the others."""
+        changes = self._changes
+        for key in changes.new.keys() & changes.others.keys():
+            changes.new[key] = changes.others.pop(key)
+        taken = _stored(changes.new), _stored(changes.others)
+        changes.new.clear()
+        changes.others.clear()
+        return taken
 
     def size(self) -> int:
         return sum(map(len, self._tables.values()))
 
     def evict(self) -> None:
         """Forgets all but the open rows and their sessions. Every change must have been stored."""
-        assert not self._changed
+        assert not (self._changes.new or self._changes.others)
         sessions = {
             d.session: self.sessions[d.session] for d in self.dispatches.values() if d and d.is_open()
         }

@@ -1,6 +1,6 @@
 """What an event is filed under, so that it can be found without reading the whole log."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping
 
 from turnkeeper.v1 import events_pb2 as ev
 
@@ -8,35 +8,62 @@ from .rows import FAILED, STALLED
 
 REFUSED = "refused"
 UNSUCCESSFUL = "unsuccessful"
-_ON_TARGETS = {"effect_begun", "effect_reused", "target_taken", "target_released", "refused", "noted"}
 
 
 def session(id: str) -> str:
     return "session:" + id
 
 
+def sessions(agent: str) -> str:
+    return "sessions:" + agent
+
+
+def cohort(dispatch: str) -> str:
+    """Shared by the dispatches made within the same 4 ms. Under load their events are stored together too."""
+    return dispatch[:-3]
+
+
 def _labels(labels: Mapping[str, str]) -> list[str]:
-    return [f"label:{key}={value}" for key, value in sorted(labels.items())]
+    return [f"label:{key}={value}" for key, value in labels.items()]
 
 
-def of(kind: str, event: ev.Event) -> Iterable[str]:
-    if kind == "admitted":
-        admitted = event.admitted
-        work = admitted.work
-        if not (work.labels or work.targets or work.expect):
-            return (session(admitted.session),)
-        named = {f"target:{target}": None for target in (*work.targets, *work.expect)}
-        return dict.fromkeys((session(admitted.session), *named, *_labels(work.labels)))
-    if kind == "finished":
-        return (UNSUCCESSFUL,) if event.finished.state in (STALLED, FAILED) else ()
-    if kind in _ON_TARGETS:
-        target = getattr(event, kind).target
-        topics = [f"target:{target}"] if target else []
-        if kind == "noted":
-            topics += _labels(event.noted.labels)
-        if kind == "refused" or (kind == "noted" and event.noted.refused):
-            topics.append(REFUSED)
-        return dict.fromkeys(topics)
-    if kind in ("session_opened", "session_closed"):
-        return (session(getattr(event, kind).session),)
-    return ()
+def _target(name: str) -> list[str]:
+    return ["target:" + name] if name else []
+
+
+def _admitted(event: ev.Event) -> list[str]:
+    admitted = event.admitted
+    work = admitted.work
+    topics = [session(admitted.session)]
+    if work.labels or work.targets or work.expect:
+        topics += [topic for name in (*work.targets, *work.expect) for topic in _target(name)]
+        topics += _labels(work.labels)
+    return topics
+
+
+def _noted(event: ev.Event) -> list[str]:
+    noted = event.noted
+    return [*_target(noted.target), *_labels(noted.labels), *([REFUSED] if noted.refused else [])]
+
+
+# By the event's kind, and apart from its cohort.
+OF_KIND: dict[str, Callable[[ev.Event], list[str]]] = {
+    "admitted": _admitted,
+    "finished": lambda event: [UNSUCCESSFUL] if event.finished.state in (STALLED, FAILED) else [],
+    "effect_begun": lambda event: _target(event.effect_begun.target),
+    "effect_reused": lambda event: _target(event.effect_reused.target),
+    "target_taken": lambda event: _target(event.target_taken.target),
+    "target_released": lambda event: _target(event.target_released.target),
+    "refused": lambda event: [REFUSED, *_target(event.refused.target)],
+    "noted": _noted,
+    "session_opened": lambda event: [
+        session(event.session_opened.session),
+        sessions(event.session_opened.agent),
+    ],
+    "session_closed": lambda event: [session(event.session_closed.session)],
+}
+
+
+def of(event: ev.Event) -> list[str]:
+    topics = OF_KIND.get(event.WhichOneof("kind") or "")
+    return topics(event) if topics else []

@@ -1,11 +1,12 @@
 """The one write: events, bodies, changed rows and the head, in one transaction."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from turnkeeper.v1 import events_pb2 as ev
 
-from ..core import limits, topics
+from ..core import limits
+from ..core.tables import StoredRows
+from . import bodies, log
 from .database import Bigints, Booleans, Byteas, Database, Texts
 from .namespaces import DURABLE
 
@@ -16,17 +17,15 @@ with head as (
     where id = $1::integer and epoch = $2::bigint and position = $3::bigint
     returning id, {DURABLE} as durable
 ), events as (
-    insert into turnkeeper.events (namespace, position, dispatch, data)
-    select id, $3 + n, nullif(dispatch, ''), data from head, unnest($6, $7) with ordinality e(dispatch, data, n)
+    insert into turnkeeper.events (namespace, last, data) select id, e.* from head, unnest($6, $7) e
 ), bodies as (
-    insert into turnkeeper.bodies (namespace, position, content_type, data)
-    select id, b.* from head, unnest($8, $9, $10) b
+    insert into turnkeeper.bodies (namespace, last, data) select id, b.* from head, unnest($8, $9) b
 ), topics as (
-    insert into turnkeeper.topics (namespace, position, topic)
-    select id, t.* from head, unnest($11, $12) t
-), projections as (
-    insert into turnkeeper.projections (namespace, key, open, data)
-    select id, p.* from head, unnest($13, $14, $15) p
+    insert into turnkeeper.topics (namespace, last, topic) select id, t.* from head, unnest($10, $11) t
+), new_rows as (
+    insert into turnkeeper.projections (namespace, key, open, data) select id, p.* from head, unnest($12, $13, $14) p
+), changed_rows as (
+    insert into turnkeeper.projections (namespace, key, open, data) select id, p.* from head, unnest($15, $16, $17) p
     on conflict (namespace, key) do update set open = excluded.open, data = excluded.data
 )
 select durable from head"""
@@ -49,37 +48,26 @@ class Commit:
         epoch: int,
         position: int,
         events: Sequence[tuple[str, ev.Event]],
-        bodies: Mapping[int, limits.Body],
-        rows: Iterable[tuple[str, bool, bytes]],
+        new_bodies: Mapping[int, limits.Body],
+        changes: tuple[StoredRows, StoredRows],
     ) -> None:
         """`position` is that of the last event."""
         self.position = position
-        head = (namespace, epoch, position - len(events))
-        self._sql = _CHECK
-        self._values: tuple[object, ...] = head
+        self._sql = _COMMIT if events else _CHECK
+        self._values: list[object] = [namespace, epoch, position - len(events)]
         if not events:
             return
-        filed = [(event.position, topic) for kind, event in events for topic in topics.of(kind, event)]
-        keys, opens, data = _columns(rows, 3)
-        filed_at, filed_under = _columns(filed, 2)
-        content_types, contents = _columns(bodies.values(), 2)
-        self._sql = _COMMIT
-        self._values = (
-            *head,
-            position,
-            events[-1][1].serial,
-            Texts([event.dispatch for _, event in events]),
-            Byteas([event.SerializeToString() for _, event in events]),
-            *(Bigints(list(bodies)), Texts(content_types), Byteas(contents)),
-            *(Bigints(filed_at), Texts(filed_under)),
-            *(Texts(keys), Booleans(opens), Byteas(data)),
-        )
+        rows = list(log.pack(events))
+        self._values += (position, events[-1][1].serial)
+        self._values += (Bigints([row[0] for row in rows]), Byteas([row[1] for row in rows]))
+        packed = dict(bodies.pack(new_bodies))
+        self._values += (Bigints(list(packed)), Byteas(list(packed.values())))
+        self._values.append(Bigints([last for last, _, filed in rows for _ in filed]))
+        self._values.append(Texts([topic for _, _, filed in rows for topic in filed]))
+        for stored in changes:
+            self._values += (Texts(stored.keys), Booleans(stored.open), Byteas(stored.data))
 
     async def write(self, database: Database) -> None:
         """Even with no events this asks Postgres, so that a deposed writer vouches for nothing."""
         if not await database.query(self._sql, *self._values):
             raise Deposed
-
-
-def _columns(rows: Iterable[tuple[Any, ...]], width: int) -> list[tuple[Any, ...]]:
-    return list(zip(*rows, strict=True)) or [()] * width

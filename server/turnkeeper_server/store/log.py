@@ -1,36 +1,44 @@
-"""Reading events and bodies."""
+"""Events, packed a few to a row. A row for each would cost Postgres more than all the rest of a turn."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from turnkeeper.v1 import events_pb2 as ev
-from turnkeeper.v1 import types_pb2 as pb
 
-from .database import Bigints, Database, Texts
+from ..core import topics
+from .database import Database, Texts
 
-END = 2**63 - 1
+END = 2**62
+_ROW_EVENTS = 32
+_ROWS_AT_ONCE = 256
 
-_RANGE = """
-select data from turnkeeper.events
-where namespace = $1::integer and position > $2::bigint and position < $3::bigint
-order by position {order} limit $4"""
-_OF_DISPATCHES = """
-select e.data from unnest($5) asked cross join lateral (
-    select namespace, position, data from turnkeeper.events where dispatch = asked offset 0
-) e
-where namespace = $1::integer and position > $2::bigint and position < $3::bigint
-order by position {order} limit $4"""
-_OF_TOPIC = """
-select e.data from (
-    select position from turnkeeper.topics
-    where namespace = $1::integer and topic = $5 and position > $2::bigint and position < $3::bigint
-    order by position {order} limit $4
+# Both find the rows that end in a range of positions.
+_ALL = """
+select last, data from turnkeeper.events
+where namespace = $1::integer and last > $2::bigint and last < $3::bigint order by last {order} limit $4"""
+_FILED = """
+select t.last, e.data from (
+    select distinct last from unnest($5) asked cross join lateral (
+        select last from turnkeeper.topics
+        where namespace = $1::integer and topic = asked and last > $2::bigint and last < $3::bigint
+        order by last {order} limit $4
+    ) filed order by last {order} limit $4
 ) t cross join lateral (
-    select data from turnkeeper.events where namespace = $1::integer and position = t.position limit 1
-) e order by t.position {order}"""
-_BODIES = """
-select asked, b.content_type, b.data from unnest($2) asked cross join lateral (
-    select content_type, data from turnkeeper.bodies where namespace = $1::integer and position = asked limit 1
-) b"""
+    select data from turnkeeper.events where namespace = $1::integer and last = t.last limit 1
+) e order by t.last {order}"""
+
+
+def pack(events: Sequence[tuple[str, ev.Event]]) -> Iterator[tuple[int, bytes, set[str]]]:
+    """Rows as (last position, data, topics), from consecutive events with their kinds."""
+    of_kind = topics.OF_KIND
+    for start in range(0, len(events), _ROW_EVENTS):
+        some = events[start : start + _ROW_EVENTS]
+        row = [event for _, event in some]
+        filed = set(map(topics.cohort, {event.dispatch for event in row}))
+        filed.discard("")
+        for kind, event in some:
+            if kind in of_kind:
+                filed.update(of_kind[kind](event))
+        yield row[-1].position, ev.Events(events=row).SerializeToString(), filed
 
 
 async def events(
@@ -44,24 +52,33 @@ async def events(
     dispatches: Sequence[str] = (),
     topic: str = "",
 ) -> list[ev.Event]:
-    sql, narrowed = _RANGE, list[object]()
+    """The first `limit` events between two positions: all, those of some dispatches, or those on a topic."""
+    sql, narrowed = _ALL, list[object]()
+    wanted: Callable[[ev.Event], bool] | None = None
     if dispatches:
-        sql, narrowed = _OF_DISPATCHES, [Texts(list(dict.fromkeys(dispatches)))]
+        ids = set(dispatches)
+        sql, narrowed, wanted = (
+            _FILED,
+            [Texts(list(set(map(topics.cohort, ids))))],
+            lambda e: e.dispatch in ids,
+        )
     elif topic:
-        sql, narrowed = _OF_TOPIC, [topic]
+        sql, narrowed, wanted = _FILED, [Texts([topic])], lambda event: topic in topics.of(event)
     sql = sql.format(order="desc" if newest_first else "asc")
-    found = await database.query(sql, namespace, after, before, limit, *narrowed, prepare=False)
-    return [ev.Event.FromString(data) for (data,) in found]
-
-
-async def fill(database: Database, namespace: int, bodies: Iterable[pb.Body]) -> None:
-    """Gives each body that has only a `ref` its data, or marks it as erased."""
-    bodies = list(bodies)
-    refs = Bigints(list({body.ref for body in bodies}))
-    stored = {position: body for position, *body in await database.query(_BODIES, namespace, refs)}
-    for body in bodies:
-        if found := stored.get(body.ref):
-            body.Clear()
-            body.content_type, body.data = found
-        else:
-            body.erased = True
+    after, before = max(0, min(after, END)), max(0, min(before, END))
+    # A row that ends at or past `before` may still begin below it.
+    lowest, highest = after, before + _ROW_EVENTS
+    found: list[ev.Event] = []
+    while len(found) < limit:
+        count = min(limit - len(found) + 1, _ROWS_AT_ONCE)
+        rows = await database.query(sql, namespace, lowest, highest, count, *narrowed, prepare=False)
+        for last, data in rows:
+            row = [event for event in ev.Events.FromString(data).events if after < event.position < before]
+            row = [event for event in row if wanted(event)] if wanted else row
+            found += reversed(row) if newest_first else row
+            lowest, highest = (lowest, last) if newest_first else (last, highest)
+            if len(found) >= limit:
+                break
+        if len(rows) < count:
+            break
+    return found[:limit]

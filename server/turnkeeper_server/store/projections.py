@@ -19,11 +19,9 @@ select p.key, p.data from unnest($2) prefix cross join lateral (
 _OPEN = """
 select key, data from turnkeeper.projections
 where namespace = $1::integer and open and key > $2 and key < $3 order by key limit $4"""
-_SESSIONS = """
+_NEWEST = """
 select key from turnkeeper.projections
-where namespace = $1::integer and key > 'session:' and key < $2
-  and ($3 = '' or convert_from(data, 'UTF8')::json ->> 'agent' = $3)
-order by key desc limit $4"""
+where namespace = $1::integer and key > $2 and key < $3 order by key desc limit $4"""
 
 _LOADED_AT_ONCE = 20_000
 
@@ -64,8 +62,8 @@ async def unknown_effects(database: Database, namespace: int, after: str, limit:
     return [key.removeprefix("effect:") for key, _ in found]
 
 
-async def sessions(database: Database, namespace: int, agent: str, before: str, limit: int) -> list[str]:
+async def sessions(database: Database, namespace: int, before: str, limit: int) -> list[str]:
     """Newest first."""
     end = "session:" + before if before else _end("session:")
-    found = await database.query(_SESSIONS, namespace, end, agent, limit, prepare=False)
+    found = await database.query(_NEWEST, namespace, "session:", end, limit, prepare=False)
     return [key.removeprefix("session:") for (key,) in found]

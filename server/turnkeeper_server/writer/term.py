@@ -13,7 +13,7 @@ from ..core import machine
 from ..core.settle import settle
 from ..core.state import State, Ticket
 from ..core.tables import Cold
-from ..store import log, namespaces, projections
+from ..store import bodies, namespaces, projections
 from ..store.commits import Commit
 from ..store.database import Database
 from .calls import Backlog, Call, internal
@@ -210,12 +210,12 @@ class Term:
             await asyncio.sleep(0)
 
     async def _write(
-        self, commit: Commit, answers: list[tuple[Ticket, Message]], bodies: list[pb.Body]
+        self, commit: Commit, answers: list[tuple[Ticket, Message]], wanted: list[pb.Body]
     ) -> None:
         try:
             await commit.write(self._database)
-            if bodies:
-                await log.fill(self._database, self._namespace, bodies)
+            if wanted:
+                await bodies.fill(self._database, self._namespace, wanted)
             for call, answer in answers:
                 assert isinstance(call, Call)
                 self.unanswered.discard(call)

@@ -195,6 +195,24 @@ class Event(google.protobuf.message.Message):
 global___Event = Event
 
 @typing.final
+class Events(google.protobuf.message.Message):
+    """Consecutive events, as they are stored."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    EVENTS_FIELD_NUMBER: builtins.int
+    @property
+    def events(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Event]: ...
+    def __init__(
+        self,
+        *,
+        events: collections.abc.Iterable[global___Event] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["events", b"events"]) -> None: ...
+
+global___Events = Events
+
+@typing.final
 class Admitted(google.protobuf.message.Message):
     """A dispatch was accepted. Its body is the message."""
 

@@ -1412,7 +1412,9 @@ class ListEventsRequest(google.protobuf.message.Message):
     """Only positions above `after` and, unless it is 0, below `before`."""
     before: builtins.int
     topic: builtins.str
-    """Only the events filed under this topic: `session:ID`, `target:NAME`, `label:KEY=VALUE`, `refused` or `unsuccessful`."""
+    """Only the events filed under this topic: `session:ID` (its opening, closing and dispatches), `sessions:AGENT`
+    (their openings), `target:NAME`, `label:KEY=VALUE`, `refused` or `unsuccessful`.
+    """
     newest_first: builtins.bool
     page_size: builtins.int
     @property
