@@ -12,13 +12,11 @@ from turnkeeper._errors import NotEntered, Refused, Stopped
 from turnkeeper._lease import new_lease_id, process_name
 from turnkeeper._results import Receipt
 from turnkeeper._shift import Shift
-from turnkeeper.v1 import keeper_pb2, types_pb2
+from turnkeeper.v1 import keeper_pb2
 
 if TYPE_CHECKING:
     from turnkeeper._caller import Caller
     from turnkeeper._run import Run
-
-_WAITING = (types_pb2.REPLY_UNSPECIFIED, types_pb2.REPLY_INLINE)
 
 
 class Entry:
@@ -68,9 +66,8 @@ class Entry:
             counted = await self._shift.conclude(run, None, error)
         finally:
             await self._shift.close("It has ended.")
-        if self._caller._token and self._request.work.reply in _WAITING and counted:
-            # Takes back any holds that were passed on, and marks the outcome as read.
-            await self._caller.wait(run.dispatch, timeout=0)
+        if counted and getattr(self._caller, "holds", None):
+            await self._caller.check()  # A hold that was passed on has come back under a new fence.
         if cancelled_by_stop or (error is None and not counted):
             raise Stopped(
                 run._stop_reason or "The run was stopped or lost before it was completed."
@@ -92,8 +89,8 @@ class Entry:
         pause = 0.05
         while not granted.wait(pause) and not self._line.closed:
             with suppress(Refused, RuntimeError, ValueError):
-                # At least each second: a renewal that overtakes the Enter cannot know the agent's term.
-                pause = min(self._line.unary().call_once(request, timeout=10).term_seconds / 3, 1.0)
+                pause = 0.25  # If this try fails.
+                pause = self._line.unary().call_once(request, timeout=10).term_seconds / 3
 
 
 def _nothing_queued(error: BaseException, shift: Shift) -> bool:

@@ -27,7 +27,7 @@ COMMANDS = {
 
 def main() -> None:
     # Commands such as `check` run once for every commit, and nearly all of their time goes into starting
-    # and ending Python. So garbage is not looked for while importing, and they skip the interpreter's teardown.
+    # and ending Python. So no garbage is looked for while importing, and there is no teardown.
     gc.disable()
     from turnkeeper.cli.group import turnkeeper
 

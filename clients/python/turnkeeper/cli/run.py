@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import threading
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from turnkeeper import NotEntered, Stopped
-from turnkeeper.cli.invocation import FAILED, REFUSED, SECONDS, command, connect, work_options
+from turnkeeper import NotEntered, Stopped, settings
+from turnkeeper.cli.invocation import FAILED, REFUSED, SECONDS, command, connect, token, work_options
 from turnkeeper.cli.supervision import Supervised, require_program
 from turnkeeper.cli.terminal import print_json, say
 from turnkeeper.v1 import keeper_pb2
@@ -36,13 +37,17 @@ def run(agent: str, cmd: tuple[str, ...], as_json: bool, **entry: Any) -> int:
     CMD has this terminal, stdin and stdout, and its exit status is this command's.
     """
     require_program(cmd)
-    keeper = connect(waits=True)
+    # Inside a run, the token makes this that run's call, but to be another agent takes a key as well.
+    keeper = connect(
+        waits=True, token="" if os.environ.get("TURNKEEPER_KEY") or settings.local_key() else None
+    )
+    caller = keeper.adopt(token()) if token() else keeper
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that a place in the queue is given up.
     remark = threading.Timer(1, say, [f"Waiting for the turn of {agent}. `turnkeeper ps` shows why."])
     remark.daemon = True
     remark.start()
     try:
-        with keeper.enter(agent, **entry) as turn:
+        with caller.enter(agent, **entry) as turn:
             remark.cancel()
             status = _supervise(turn, cmd)
             state = turn.fail(f"{cmd[0]} exited with status {status}.") if status else turn.complete()
