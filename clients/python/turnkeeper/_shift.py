@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from turnkeeper._line import Line
 
 # A handler that returns sooner needs no Acknowledge: its Complete says as much.
-_ACKNOWLEDGE_AFTER_SECONDS = 0.05
+_ACKNOWLEDGE_AFTER_SECONDS = 0.25
 _RELEASE_PATIENCE_SECONDS = 2.0
 
 

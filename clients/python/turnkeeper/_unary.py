@@ -57,6 +57,10 @@ class _Bell:
         self.set, self.clear = self._event.set, self._event.clear
 
     async def wait(self, timeout: float | None = None) -> bool:
+        if timeout is None and threading.current_thread() is threading.main_thread():
+            # A signal that lands on another thread does not wake this one, which alone can handle it.
+            while not self._event.wait(0.25):
+                pass
         return self._event.wait(timeout)
 
 

@@ -16,6 +16,8 @@ from turnkeeper.cli.terminal import print_json, say
 from turnkeeper.v1 import keeper_pb2
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from turnkeeper import sync
 
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGCONT)
@@ -70,11 +72,16 @@ def run(agent: str, cmd: tuple[str, ...], as_json: bool, **entry: Any) -> int:
 
 
 def _supervise(turn: sync.Run, cmd: tuple[str, ...]) -> int:
-    with Supervised(turn, cmd) as process:
-        heeded = [number for number in _PASSED_ON if signal.getsignal(number) != signal.SIG_IGN]
-        before = [signal.signal(number, lambda number, _: process.signal(number)) for number in heeded]
-        try:
+    heeded = [number for number in _PASSED_ON if signal.getsignal(number) != signal.SIG_IGN]
+    early: list[int] = []  # CMD may be running a moment before there is anything to signal it through.
+    pass_on: Callable[[int], None] = early.append
+    before = [signal.signal(number, lambda number, _: pass_on(number)) for number in heeded]
+    try:
+        with Supervised(turn, cmd) as process:
+            pass_on = process.signal
+            for number in early:
+                pass_on(number)
             return process.wait()
-        finally:
-            for number, handler in zip(heeded, before, strict=True):
-                signal.signal(number, handler)
+    finally:
+        for number, handler in zip(heeded, before, strict=True):
+            signal.signal(number, handler)

@@ -78,7 +78,7 @@ class Supervised:
         self._stack.close()
 
     def signal(self, number: int) -> None:
-        self._order(f"signal {number}")
+        self._order(f"signal {number:d}")
 
     def wait(self, *readers: Callable[[bytes], None]) -> int:
         """Return CMD's status, feeding piped stdout and stderr to `readers`. Raises if CMD was cut short."""
