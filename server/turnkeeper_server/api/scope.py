@@ -46,6 +46,8 @@ class Scope:
         return cast(M, answer)
 
     async def vouch(self) -> None:
-        """Before a read that goes to Postgres alone: a token lets its bearer read only while its run lives."""
+        """Before a read that goes to Postgres alone: a token lets its bearer read only while its run
+        lives.
+        """
         if self.access.caller.token:
             await self.decide(lambda state, ticket, request: pb.Body())

@@ -32,7 +32,8 @@ def _loopback(context: click.Context, parameter: click.Parameter, address: str) 
     metavar="HOST:PORT",
     default=lambda: os.environ.get("TURNKEEPER_ADDRESS", "").partition(",")[0] or settings.DEFAULT_ADDRESS,
     callback=_loopback,
-    help=f"Where to serve gRPC. Port 0 picks a free one.  [default: TURNKEEPER_ADDRESS, or {settings.DEFAULT_ADDRESS}]",
+    help="Where to serve gRPC. Port 0 picks a free one.",
+    show_default=f"TURNKEEPER_ADDRESS, or {settings.DEFAULT_ADDRESS}",
 )
 @click.option(
     "--database-url",

@@ -227,7 +227,8 @@ def _come_after(state: State, admitted: ev.Admitted, caller: Dispatch | None) ->
     if earlier is None:
         raise Refusal(
             pb.REASON_NOT_FOUND,
-            f"`after` names {quoted(name)}, which is no dispatch and no work key of {quoted(admitted.work.agent)}. "
+            f"`after` names {quoted(name)}, which is no dispatch and no work key of "
+            f"{quoted(admitted.work.agent)}. "
             "Send that work first, or pass the id from its receipt.",
             field="after",
         )
@@ -312,7 +313,9 @@ def _fold(
 
 
 def _rejoin(state: State, intake: Intake, caller: Dispatch, first: Dispatch) -> ev.Subscribed:
-    """One subscription serves every call that a dispatch makes of the same work, so the outcome comes once."""
+    """One subscription serves every call that a dispatch makes of the same work, so the outcome comes
+    once.
+    """
     call = state.subscription(caller, first.id)
     is_report = first.cause == caller.id and call is not None and call.reply == pb.REPLY_NONE
     subscribed = _chosen_way(

@@ -15,7 +15,8 @@ def require_room(state: State, destination: Destination) -> None:
     if len(state.live.dispatches) >= limits.UNFINISHED_PER_NAMESPACE:
         raise Refusal(
             pb.REASON_FULL,
-            f"This namespace has {limits.UNFINISHED_PER_NAMESPACE:,} unfinished dispatches, which is the limit. "
+            f"This namespace has {limits.UNFINISHED_PER_NAMESPACE:,} unfinished dispatches, "
+            "which is the limit. "
             "Let some finish or cancel them, then send again.",
         )
     session = destination.session
@@ -23,7 +24,8 @@ def require_room(state: State, destination: Destination) -> None:
     if session and inbox and len(inbox.pending) >= limits.PENDING_PER_INBOX:
         raise Refusal(
             pb.REASON_FULL,
-            f"Session {session.id} of {quoted(session.agent)} has {limits.PENDING_PER_INBOX:,} pending messages, "
+            f"Session {session.id} of {quoted(session.agent)} has {limits.PENDING_PER_INBOX:,} pending "
+            "messages, "
             "which is the limit. Let some finish or cancel them, then send again.",
             session=session.id,
         )

@@ -69,7 +69,10 @@ def _from_session(state: State, among: Iterable[Dispatch], session: str) -> list
 
 
 def _authority(state: State, caller: Caller, token: str, tops: list[Dispatch]) -> str:
-    """Who cancels. A run may cancel what descends from its session; a limited key, what its agents run or sent."""
+    """Who cancels.
+
+    A run may cancel what descends from its session; a limited key, what its agents run or sent.
+    """
     if token:
         d, run = credentials.live_run(state, token)
         allowed, by, whose = _from_session(state, tops, d.session), run.id, "this run's session"

@@ -28,7 +28,8 @@ def by_request_id(state: State, intake: Intake, request: str) -> Dispatch | None
     if row.digest != intake.request_digest:
         raise Refusal(
             pb.REASON_REQUEST_REUSED,
-            f"The request id {quoted(intake.request_id)} was used for another call, which made {row.dispatch}. "
+            f"The request id {quoted(intake.request_id)} was used for another call, "
+            f"which made {row.dispatch}. "
             "Give each call its own id, and repeat one only to retry.",
             dispatch=row.dispatch,
         )

@@ -43,7 +43,8 @@ def begin(state: State, ticket: Ticket, request: api.BeginEffectRequest) -> api.
         if request_id and effect.request_id == request_id and effect.state == FAILED:
             raise Refusal(
                 pb.REASON_REQUEST_REUSED,
-                f"The call with this request id has ended: effect {quoted(id)} failed. Try again under a new id.",
+                f"The call with this request id has ended: effect {quoted(id)} failed. "
+                "Try again under a new id.",
                 effect=id,
             )
         repeatable = (
@@ -116,7 +117,8 @@ def _withhold(
     elif effect.state == UNKNOWN:
         response.verdict = api.VERDICT_UNKNOWN
         response.message = (
-            f"Run {effect.run} began {quoted(effect.key)}, and nobody knows whether it happened. Do not do it "
+            f"Run {effect.run} began {quoted(effect.key)}, and nobody knows whether it happened. "
+            "Do not do it "
             f"again. Look at the resource, then resolve effect {quoted(effect.id)} as succeeded or failed."
         )
     views.body(state, ticket, response.output, effect.output)
@@ -128,17 +130,22 @@ def _withhold(
 
 
 def _find(state: State, id: str) -> Effect:
-    effect = state.effect(id) if ids.is_dispatch(ids.dispatch_of(id)) else None
+    owner = ids.dispatch_of(id)
+    effect = state.effect(id) if owner in state.effects or ids.is_dispatch(owner) else None
     if effect is None:
         raise Refusal(
             pb.REASON_NOT_FOUND,
-            f"There is no effect {quoted(id)}. Pass the id that BeginEffect gave or that `turnkeeper ps` shows.",
+            f"There is no effect {quoted(id)}. Pass the id that BeginEffect gave or that `turnkeeper ps` "
+            "shows.",
         )
     return effect
 
 
 def report(state: State, run: str, given: api.EffectReport) -> int:
-    """Takes a run's word on an effect that it began, even after the run is over. Returns the effect's state."""
+    """Takes a run's word on an effect that it began, even after the run is over.
+
+    Returns the effect's state.
+    """
     ending = given.state
     if not SUCCEEDED <= ending <= UNKNOWN:
         raise invalid("state", "says nothing of how the effect ended. Give SUCCEEDED, FAILED or UNKNOWN.")
@@ -173,8 +180,10 @@ def resolve(state: State, ticket: Ticket, request: api.ResolveEffectRequest) -> 
     elif effect.state != request.state:
         raise Refusal(
             pb.REASON_WRONG_STATE,
-            f"Effect {quoted(effect.id)} is {pb.EffectState.Name(effect.state).split('_')[-1].lower()}, and only an "
-            f"unknown one can be resolved. {'Wait for its run to report.' if effect.state == INTENDED else 'Leave it.'}",
+            f"Effect {quoted(effect.id)} is {pb.EffectState.Name(effect.state).split('_')[-1].lower()}, "
+            "and only an "
+            f"unknown one can be resolved. "
+            f"{'Wait for its run to report.' if effect.state == INTENDED else 'Leave it.'}",
             effect=effect.id,
         )
     response = api.ResolveEffectResponse()
@@ -210,7 +219,9 @@ def abandon(state: State, d: Dispatch, run: str) -> None:
 
 
 def unmet(state: State, d: Dispatch) -> list[str]:
-    """The targets on which the dispatch was expected to have an effect, and neither it nor its work had one."""
+    """The targets on which the dispatch was expected to have an effect, and neither it nor its work had
+    one.
+    """
     effects = inheritance.effects(state, d.inherits)
     for member in inheritance.family(state, d, joined_too=True):
         effects += views.own_effects(state, member)

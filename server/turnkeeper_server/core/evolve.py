@@ -47,7 +47,7 @@ def evolve(state: Projection, event: ev.Event) -> str:
     kind = event.WhichOneof("kind")
     if kind is None:
         raise UnknownEvent(f"event {event.position} is of a kind that this version does not know")
-    _EVOLVE[kind](state, event)
+    EVOLVE[kind](state, event)
     state.position = event.position
     state.serial = event.serial
     return kind
@@ -431,7 +431,7 @@ def _evidence_only(state: Projection, event: ev.Event) -> None:
     """It tells what happened, and changes no row."""
 
 
-_EVOLVE: dict[str, Callable[[Projection, ev.Event], None]] = {
+EVOLVE: dict[str, Callable[[Projection, ev.Event], None]] = {
     "admitted": _admitted,
     "folded": _folded,
     "subscribed": _subscribed,

@@ -135,7 +135,10 @@ def _drop_lapsed_reservations(state: State) -> None:
 
 
 def _will_start(state: State, d: Dispatch) -> bool:
-    """Only work that waits for nothing but unblocked runs keeps claims idle. So a reservation is never in a cycle."""
+    """Only work that waits for nothing but unblocked runs keeps claims idle.
+
+    So a reservation is never in a cycle.
+    """
     passing = (pb.BLOCKER_KIND_SLOT, pb.BLOCKER_KIND_TARGET, pb.BLOCKER_KIND_RESERVED)
     return all(
         block.kind in passing and not any(other in state.live.blocked for other in block.others)

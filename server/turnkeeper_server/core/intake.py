@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from hashlib import sha256
 
+import msgspec
 from google.protobuf.message import Message
 
 from turnkeeper.v1 import keeper_pb2 as api
@@ -16,6 +17,7 @@ SEND, SPAWN, RESUME, ENTER = "send", "spawn", "resume", "enter"
 
 Request = api.SendRequest | api.SpawnRequest | api.ResumeRequest | api.EnterRequest
 
+_encode = msgspec.msgpack.Encoder().encode
 _NAMES = ("key", "session", "after", "source_channel", "source_tool")
 _ENUMS = {"if_busy": pb.IfBusy.values(), "reply": pb.Reply.values()}
 
@@ -61,12 +63,12 @@ class Intake:
         self._check()
         self._identify(caller)
 
-        described = repr((verb, self.child, body and body[0], fields)).encode()
-        self.content_digest = digest = sha256(self.body_digest + described).digest()[:16]
+        described = _encode((verb, self.child, body and body[0], self.body_digest, fields))
+        self.content_digest = digest = sha256(described).digest()[:16]
         self.request_id = limits.name("request_id", call.request_id)
         self.request_digest = digest
         if call.again or call.allow_duplicate or self.sender:
-            options = repr((self.identity, call.again, call.allow_duplicate)).encode()
+            options = _encode((self.identity, call.again, call.allow_duplicate))
             self.request_digest = sha256(digest + options).digest()[:16]
         limits.seconds("timeout_seconds", call.timeout_seconds)
 
@@ -81,7 +83,7 @@ class Intake:
                 if normal != value:
                     setattr(work, name, normal)
                 value = normal
-            elif isinstance(value, int | float):
+            elif isinstance(value, (int, float)):
                 if name in _ENUMS and value not in _ENUMS[name]:
                     raise invalid(name, f"is {value}, which this server does not know. Upgrade the server.")
             elif isinstance(value, Mapping):

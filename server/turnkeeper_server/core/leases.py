@@ -70,7 +70,10 @@ def restore(state: State) -> None:
 
 
 def forgive(state: State) -> None:
-    """The server was away, so silence is no worker's fault. Each lease gets this once until it is heard again."""
+    """The server was away, so silence is no worker's fault.
+
+    Each lease gets this once until it is heard again.
+    """
     for lease in state.leases.values():
         if lease.heard:
             lease.deadline, lease.heard, lease.outage = state.clock + lease.term, False, state.clock

@@ -94,7 +94,11 @@ class Live:
         """Files an open dispatch anew after its row has changed, and drops it once it is over."""
         id, unfinished = d.id, d.state < COMPLETED
         inbox = self.inboxes[d.session]
-        inbox.place(d, d.state == WAITING and self.is_due(d))
+        over = not unfinished and (d.run is None or d.run.end)
+        if over and len(inbox.members) == 1:
+            del self.inboxes[d.session]
+        else:
+            inbox.place(d, d.state == WAITING and self.is_due(d))
         if d.after or d.report_to or d.host or d.lease or d.replaces or d.parked:
             self.tie(d, unfinished)
         if unfinished:
@@ -102,10 +106,8 @@ class Live:
         if id in self.unread or id in self.blocked:
             for calls in (self.unread, self.missing, self.blocked):
                 calls.pop(id, None)
-        if d.live_run is None:
+        if over:
             del self.dispatches[id], inbox.members[id]
-            if not inbox.members:
-                del self.inboxes[d.session]
             self._belong(d, False)
 
     def tie(self, d: Dispatch, member: bool) -> None:

@@ -27,7 +27,8 @@ def dispatch(state: State, name: str, agent: str = "") -> Dispatch:
     if d is None:
         raise Refusal(
             pb.REASON_NOT_FOUND,
-            f"There is no dispatch {quoted(name)}. Pass the id from its receipt, or a work key with its agent.",
+            f"There is no dispatch {quoted(name)}. Pass the id from its receipt, "
+            "or a work key with its agent.",
         )
     return d
 
@@ -57,6 +58,7 @@ def session(state: State, name: str, agent: str = "") -> Session:
 def no_session(name: str) -> Refusal:
     return Refusal(
         pb.REASON_NOT_FOUND,
-        f"There is no session {quoted(name)}. Pass the id from a receipt, or a session's name with its agent. "
+        f"There is no session {quoted(name)}. Pass the id from a receipt, "
+        "or a session's name with its agent. "
         "To start a new conversation, use Send.",
     )

@@ -84,7 +84,8 @@ def advance(state: State, now: int, clock: float, was_away: bool = False) -> Non
 
 def execute(state: State, ticket: Ticket, decide: Decide, request: Any) -> None:
     """Decides one call. Like `abandon` and `flush`, it may raise `Cold`, and is then called again."""
-    settle(state)
+    if state.chores or state.unsettled or state.candidates or state.freed or state.roomy or state.stirred:
+        settle(state)
     try:
         answer = decide(state, ticket, request)
     except Refusal as refusal:

@@ -78,7 +78,10 @@ def dispatches(
     ids: Sequence[str],
     tokens: Sequence[str],
 ) -> api.ListDispatchesResponse:
-    """A page of these dispatches, cut short if it grows too large. Each has the token that goes on after it."""
+    """A page of these dispatches, cut short if it grows too large.
+
+    Each has the token that goes on after it.
+    """
     response = api.ListDispatchesResponse()
     views.open_answer(ticket)
     ticket.room = min(ticket.room, limits.ANSWER_BYTES // 2) if request.bodies else -1

@@ -174,7 +174,7 @@ class Dispatch(Row):
         return None if run is None or run.end else run
 
     def is_open(self) -> bool:
-        return self.state < COMPLETED or self.live_run is not None
+        return self.state < COMPLETED or not (self.run is None or self.run.end)
 
     def refers_to(self) -> tuple[str, ...]:
         return ("session:" + self.session,)

@@ -124,7 +124,8 @@ def _run_started(state: State, event: ev.Event) -> None:
     d = _row(state, event)
     if d.run and d.run.timeout_seconds and not d.run.end:
         _arm_run(state, d, d.run)
-    _moved(state, event)
+    grants.review_session(state, d.session)
+    state.stir(d.id)
 
 
 def _run_stopped(state: State, event: ev.Event) -> None:
@@ -144,7 +145,8 @@ def _run_ended(state: State, event: ev.Event) -> None:
     d, live = _row(state, event), state.live
     run = d.run
     assert run
-    effects.abandon(state, d, run.id)
+    if d.id in state.effects or d.adopted:
+        effects.abandon(state, d, run.id)
     if d.id in live.unread or d.id in live.blocked:
         subscriptions.detach_all(state, d)
     if not d.finished:

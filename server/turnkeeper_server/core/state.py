@@ -10,7 +10,7 @@ from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import types_pb2 as pb
 
 from . import limits
-from .evolve import Projection, evolve
+from .evolve import EVOLVE, Projection
 from .live import Index
 from .policy import Policies
 from .queues import Claim, Queues
@@ -76,7 +76,8 @@ class Lease:
     polls: dict[Ticket, Timer] = field(default_factory=dict)
     # Agents for which it was passed over for lack of room.
     missed: OrderedDict[str, None] = field(default_factory=OrderedDict)
-    # Not yet handed over: grants by run id, each with whether it never was; other orders as (kind, run, item).
+    # Not yet handed over: grants by run id, each with whether it never was; other orders as (kind, run,
+    # item).
     grants: dict[str, bool] = field(default_factory=dict)
     mail: dict[tuple[str, str, str], None] = field(default_factory=dict)
 
@@ -123,7 +124,8 @@ class State(Projection):
         self.activity: dict[str, Activity] = {}
         self.backing_off: set[str] = set()
         self.queues = Queues()
-        # How often a dispatch's turn came while younger work held its claims, and the claims kept for it since.
+        # How often a dispatch's turn came while younger work held its claims, and the claims kept for it
+        # since.
         self.passed: dict[str, int] = {}
         self.reserved: dict[Claim, str] = {}
         # Retried dispatches that wait for a worker with no other such run.
@@ -148,12 +150,15 @@ class State(Projection):
     def emit(self, event: ev.Event, body: limits.Body | None = None) -> None:
         event.position = position = self.position + 1
         event.at = now = self.now
-        event.serial = now if now > self.serial else self.serial + 1
+        event.serial = serial = now if now > self.serial else self.serial + 1
         if body is not None:
             event.body_size = len(body[1])
+        kind = event.WhichOneof("kind") or ""
+        EVOLVE[kind](self, event)
+        self.position, self.serial = position, serial
+        if body is not None:
             self.bodies[position] = self.new_bodies[position] = body
-        entry = (evolve(self, event), event)
-        self.events.append(entry)
+        self.events.append(entry := (kind, event))
         self.unsettled.append(entry)
 
     def after(self, seconds: float, action: Action) -> Timer:

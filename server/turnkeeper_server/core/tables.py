@@ -113,8 +113,12 @@ class Tables:
         self._parts: dict[str, Parts[Any]] = {"effect": self.effects, "subscription": self.subscriptions}
 
     def effect(self, id: str) -> rows.Effect | None:
-        owner = self.dispatches[ids.dispatch_of(id)]
-        return self.effects.of(owner).get(id) if owner else None
+        owner = ids.dispatch_of(id)
+        if owned := self.effects.get(owner):
+            return owned.get(id)
+        if owner not in self.dispatches:
+            raise Cold([self.dispatches.prefix + owner])
+        return None
 
     def subscription(self, caller: rows.Dispatch, callee: str) -> rows.Subscription | None:
         return self.subscriptions.of(caller).get(f"{caller.id}/{callee}")
@@ -167,16 +171,26 @@ class Tables:
     def size(self) -> int:
         return sum(map(len, self._tables.values()))
 
-    def evict(self) -> None:
-        """Forgets all but the open rows and their sessions. Every change must have been stored."""
+    def evict(self, sessions_kept: int = 0) -> None:
+        """Forgets all but the open rows and their sessions. Every change must have been stored.
+
+        The same few sessions are used again and again, so all of them stay while there are no more
+        than `sessions_kept`.
+        """
         assert not (self._changes.new or self._changes.others)
         sessions = {
             d.session: self.sessions[d.session] for d in self.dispatches.values() if d and d.is_open()
         }
+        few_sessions = max(len(self.sessions), len(self.addresses)) <= sessions_kept
         for table in self._tables.values():
-            kept = {key: row for key, row in table.items() if row is not None and row.is_open()}
-            table.clear()
-            table.update(kept)
+            if not (few_sessions and (table is self.sessions or table is self.addresses)):
+                # Most kinds of row are never open, and their tables need not be looked through.
+                may_be_open = table.prefix in self.open_prefixes()
+                kept = (
+                    {key: row for key, row in table.items() if row and row.is_open()} if may_be_open else {}
+                )
+                table.clear()
+                table.update(kept)
         self.sessions.update(sessions)
         for parts in self._parts.values():
             kept = {owner: owned for owner, owned in parts.items() if owner in self.dispatches}

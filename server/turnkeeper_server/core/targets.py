@@ -20,7 +20,9 @@ def needed(state: State, d: Dispatch) -> tuple[str, ...]:
 
 
 def waiting_for(state: State, d: Dispatch) -> dict[str, bool]:
-    """The dispatches that wait for this one, directly or through others, each with whether its run is blocked."""
+    """The dispatches that wait for this one, directly or through others, each with whether its run is
+    blocked.
+    """
     live = state.live
     found: dict[str, bool] = {}
     frontier = [d]
@@ -149,7 +151,8 @@ def forbidden(state: State, agent: str, names: Iterable[str]) -> Refusal | None:
                 return Refusal(
                     pb.REASON_FORBIDDEN,
                     f"{quoted(agent)} may not hold {quoted(name)}: the rule {quoted(rule.pattern)} allows "
-                    f"{listed(rule.agents) or 'no agent'}. Leave it to them, or ask an operator to change the rule.",
+                    f"{listed(rule.agents) or 'no agent'}. Leave it to them, "
+                    "or ask an operator to change the rule.",
                     agent=agent,
                     target=name,
                 )

@@ -8,6 +8,8 @@ from turnkeeper.v1 import types_pb2 as pb
 from .refusals import Refusal
 
 PREFIX = "tkt:"
+# Tokens that were just given out are known without signing them again.
+_RECENT = 4_096
 
 
 def namespace_of(token: str) -> str:
@@ -27,6 +29,7 @@ class Tokens:
     def __init__(self, namespace: str, secret: bytes) -> None:
         self._prefix = f"{PREFIX}{namespace}:"
         self._keyed = blake2b(key=secret, digest_size=16)
+        self._recent: dict[str, str] = {}
         # Tells this namespace's traces and idempotency keys from those of any other.
         self.tag = self._sign("tag")[:16]
 
@@ -36,10 +39,16 @@ class Tokens:
         return digest.hexdigest()
 
     def of(self, run: str) -> str:
-        return f"{self._prefix}{run}:{self._sign(run)}"
+        if len(self._recent) >= _RECENT:
+            self._recent.clear()
+        token = f"{self._prefix}{run}:{self._sign(run)}"
+        self._recent[token] = run
+        return token
 
     def run_of(self, token: str) -> str:
         """The id of the run that a token names, live or not."""
+        if known := self._recent.get(token):
+            return known
         run, _, signature = token.strip().removeprefix(self._prefix).partition(":")
         if not (signature.isascii() and compare_digest(signature, self._sign(run))):
             raise bad_token()

@@ -27,6 +27,8 @@ SETTINGS = {
     # A busy log: hot pages stay in memory, and checkpoints are rare but keep recovery short.
     "shared_buffers": "256MB",
     "wal_buffers": "16MB",
+    # Filling each new log segment with zeros first would hold up one commit for tens of milliseconds.
+    "wal_init_zero": "off",
     "max_wal_size": "1GB",
     "checkpoint_timeout": "15min",
     "autovacuum_naptime": "15s",

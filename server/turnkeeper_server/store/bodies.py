@@ -19,7 +19,8 @@ _ROWS = """
 select b.last, b.data from turnkeeper.bodies b
 where namespace = $1::integer and last = any(array(
     select (
-        select last from turnkeeper.bodies where namespace = $1::integer and last >= asked order by last limit 1
+        select last from turnkeeper.bodies where namespace = $1::integer and last >= asked
+        order by last limit 1
     ) from unnest($2) asked
 ))"""
 

@@ -23,9 +23,11 @@ with head as (
 ), topics as (
     insert into turnkeeper.topics (namespace, last, topic) select id, t.* from head, unnest($10, $11) t
 ), new_rows as (
-    insert into turnkeeper.projections (namespace, key, open, data) select id, p.* from head, unnest($12, $13, $14) p
+    insert into turnkeeper.projections (namespace, key, open, data)
+    select id, p.* from head, unnest($12, $13, $14) p
 ), changed_rows as (
-    insert into turnkeeper.projections (namespace, key, open, data) select id, p.* from head, unnest($15, $16, $17) p
+    insert into turnkeeper.projections (namespace, key, open, data)
+    select id, p.* from head, unnest($15, $16, $17) p
     on conflict (namespace, key) do update set open = excluded.open, data = excluded.data
 )
 select durable from head"""

@@ -29,7 +29,7 @@ def parameters(url: str) -> dict[str, Any]:
 
 
 class Array:
-    """A one-dimensional array, packed here because psycopg's general packer takes a third of a turn's time."""
+    """A one-dimensional array, packed here because psycopg's general packer is slow."""
 
     __slots__ = ("packed",)
     element = ""

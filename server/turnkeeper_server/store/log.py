@@ -32,13 +32,14 @@ def pack(events: Sequence[tuple[str, ev.Event]]) -> Iterator[tuple[int, bytes, s
     of_kind = topics.OF_KIND
     for start in range(0, len(events), _ROW_EVENTS):
         some = events[start : start + _ROW_EVENTS]
-        row = [event for _, event in some]
-        filed = set(map(topics.cohort, {event.dispatch for event in row}))
-        filed.discard("")
+        row, dispatches, filed = [], set(), set[str]()
         for kind, event in some:
+            row.append(event.SerializeToString())
+            dispatches.add(event.dispatch)
             if kind in of_kind:
                 filed.update(of_kind[kind](event))
-        yield row[-1].position, ev.Events(events=row).SerializeToString(), filed
+        filed.update(map(topics.cohort, filter(None, dispatches)))
+        yield some[-1][1].position, ev.SerializedEvents(events=row).SerializeToString(), filed
 
 
 async def events(

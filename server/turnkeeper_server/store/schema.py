@@ -58,7 +58,8 @@ def _upgrade(url: str) -> None:
     )
     try:
         with engine.begin() as connection:
-            # Servers that start together migrate one after the other, and all but the first find nothing to do.
+            # Servers that start together migrate one after the other, and all but the first find nothing to
+            # do.
             connection.exec_driver_sql(f"select pg_advisory_xact_lock({_LOCK})")
             if connection.exec_driver_sql("select to_regnamespace('turnkeeper')").scalar() is None:
                 connection.exec_driver_sql("create schema turnkeeper")

@@ -49,37 +49,59 @@ def internal() -> Refusal:
 
 
 class Backlog:
-    """The calls that wait to be decided. It is bounded, except for those that keep runs alive or end them."""
+    """The calls that wait to be decided. It is bounded, except for those that keep runs alive or end them.
+
+    Ordinary calls keep their order. They are `fresh` until the rows that they hint at have been fetched,
+    which happens while earlier calls are decided.
+    """
 
     def __init__(self) -> None:
         self.urgent: deque[Call] = deque()
-        self.ordinary: deque[Call] = deque()
+        self.ready: deque[Call] = deque()
+        self.fresh: deque[Call] = deque()
         self._bytes = 0
 
-    def __bool__(self) -> bool:
-        return bool(self.urgent or self.ordinary)
+    def __len__(self) -> int:
+        return len(self.urgent) + len(self.ready) + len(self.fresh)
 
     def add(self, call: Call) -> None:
-        if call.command.urgent:
+        command = call.command
+        if command.urgent:
             self.urgent.append(call)
-        elif len(self.ordinary) >= QUEUED_CALLS or self._bytes >= QUEUED_BYTES:
+            return
+        if len(self.ready) + len(self.fresh) >= QUEUED_CALLS or self._bytes >= QUEUED_BYTES:
             raise try_again(pb.REASON_OVERLOADED, "Too many calls are waiting in this namespace.")
-        else:
-            self.ordinary.append(call)
-            self._bytes += call.size
+        (self.fresh if command.hints or self.fresh else self.ready).append(call)
+        self._bytes += call.size
+
+    def make_ready(self, count: int) -> None:
+        self.ready.extend(self.fresh.popleft() for _ in range(count))
+
+    def make_fresh(self) -> None:
+        """What was fetched for the ready calls is no longer in memory."""
+        self.fresh.extendleft(reversed(self.ready))
+        self.ready.clear()
 
     def take(self, count: int, size: int) -> list[Call]:
         """The next calls, up to about this many and this large. Urgent ones leave the others some room."""
         taken: list[Call] = []
-        urgent, ordinary = self.urgent, self.ordinary
-        urgent_count = count - count // 4 if ordinary else count
-        while urgent and len(taken) < urgent_count and size > 0:
+        urgent, ready = self.urgent, self.ready
+        for _ in range(min(len(urgent), count - count // 4 if ready else count)):
             taken.append(call := urgent.popleft())
-            size -= call.size
-        while ordinary and len(taken) < count and size > 0:
-            taken.append(call := ordinary.popleft())
-            size -= call.size
+            if (size := size - call.size) <= 0:
+                return taken
+        for _ in range(min(len(ready), count - len(taken))):
+            taken.append(call := ready.popleft())
             self._bytes -= call.size
+            if (size := size - call.size) <= 0:
+                break
+        return taken
+
+    def take_all(self) -> list[Call]:
+        taken = [*self.urgent, *self.ready, *self.fresh]
+        for queue in (self.urgent, self.ready, self.fresh):
+            queue.clear()
+        self._bytes = 0
         return taken
 
     def put_back(self, calls: list[Call]) -> None:
@@ -88,5 +110,5 @@ class Backlog:
             if call.command.urgent:
                 self.urgent.appendleft(call)
             else:
-                self.ordinary.appendleft(call)
+                self.ready.appendleft(call)
                 self._bytes += call.size

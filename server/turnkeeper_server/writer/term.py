@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
+from itertools import islice
 
 from google.protobuf.message import Message
 
@@ -21,10 +22,14 @@ from .calls import Backlog, Call, internal
 logger = logging.getLogger(__name__)
 
 # Small enough that Postgres, this process and the clients each work on a batch at the same time.
-_BATCH_CALLS = 256
+_BATCH_CALLS = 192
+_FEWEST_CALLS = 32
+_PREFETCHED_CALLS = 512
 _BATCH_BYTES = 16 * 1024 * 1024
-_CACHED_ROWS = 40_000
-_CACHED_BODY_BYTES = 32 * 1024 * 1024
+# A small cache is a fast one, and emptying it is no pause that a caller would notice.
+_CACHED_ROWS = 8_000
+_CACHED_SESSIONS = 10_000
+_CACHED_BODY_BYTES = 8 * 1024 * 1024
 # A pause this long, in this process or in Postgres, is the server's and must not cost workers their leases.
 _AWAY_SECONDS = 1.0
 _HEARTBEAT_SECONDS = 0.25
@@ -44,10 +49,11 @@ class Term:
         namespace: int,
         name: str,
         head: namespaces.Head,
+        backlog: Backlog,
         on_commit: Callable[[int], None],
     ) -> None:
         self._database, self._namespace, self._epoch = database, namespace, head.epoch
-        self._on_commit = on_commit
+        self._backlog, self._on_commit = backlog, on_commit
         self._loop = asyncio.get_running_loop()
         self.state = State(name, head.secret, head.position, head.serial)
         # Taken from the backlog and not yet answered.
@@ -57,6 +63,7 @@ class Term:
         self._batch_bytes = 0
         self._writing: asyncio.Task[None] | None = None
         self._writing_since = 0.0
+        self._prefetching: asyncio.Task[None] | None = None
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_at = 0.0
         self._wakeup: asyncio.Future[None] | None = None
@@ -82,29 +89,42 @@ class Term:
         self._stopping = True
         self.wake()
 
-    async def serve(self, backlog: Backlog) -> None:
+    async def serve(self) -> None:
         """Decides what has arrived while the last batch is being written. It never waits to fill a batch."""
-        state = self.state
+        state, backlog = self.state, self._backlog
+        backlog.make_fresh()
         try:
             while not self._stopping:
                 if self._writing and self._writing.done():
                     await self._written()
+                if self._prefetching and self._prefetching.done():
+                    await self._prefetched()
                 self._advance()
                 if self._abandoned or state.chores:
                     await self._catch_up()
-                # What is ready goes to Postgres first, so that it is written while the next calls are decided.
-                if not self._writing and (self._batch or state.events or state.answers or state.with_mail):
+                # What is for Postgres leaves first, so that it is served while the next calls are decided.
+                if backlog.fresh and not self._prefetching:
+                    await self._prefetch()
+                elif not self._writing and (self._batch or state.events or state.answers or state.with_mail):
                     await self._seal()
-                elif backlog and len(self._batch) < _BATCH_CALLS and self._batch_bytes < _BATCH_BYTES:
-                    room = (_BATCH_CALLS - len(self._batch), _BATCH_BYTES - self._batch_bytes)
-                    await self._decide(backlog.take(*room))
-                elif not (self._abandoned or (self._writing and self._writing.done())):
+                elif calls := self._next_calls():
+                    await self._decide(calls)
+                elif not (self._abandoned or any(t and t.done() for t in (self._writing, self._prefetching))):
                     await self._sleep()
         finally:
             if self._alarm:
                 self._alarm.cancel()
+            if self._prefetching:
+                await asyncio.gather(self._prefetching, return_exceptions=True)
             # Nothing may interrupt a commit: Postgres would call it done without its standby.
             await self._written()
+
+    def _next_calls(self) -> list[Call]:
+        if self._batch_bytes >= _BATCH_BYTES:
+            return []
+        # Half of a burst at a time, or callers that wait for their answers would all move in lockstep.
+        count = min(max(_FEWEST_CALLS, len(self._backlog) // 2), _BATCH_CALLS - len(self._batch))
+        return self._backlog.take(count, _BATCH_BYTES - self._batch_bytes)
 
     async def _sleep(self) -> None:
         state = self.state
@@ -131,8 +151,34 @@ class Term:
         since = min(self.state.clock, self._writing_since) if self._writing else self.state.clock
         machine.advance(self.state, time.time_ns() // 1000, clock, was_away=clock - since > _AWAY_SECONDS)
 
+    async def _prefetch(self) -> None:
+        cold: list[str] = []
+        calls = list(islice(self._backlog.fresh, _PREFETCHED_CALLS))
+        for call in calls:
+            if hints := call.command.hints:
+                hints(self.state, call, call.request, cold)
+
+        async def fetch() -> None:
+            try:
+                await projections.fetch(self._database, self._namespace, self.state, cold)
+                self._backlog.make_ready(len(calls))
+            finally:
+                self.wake()
+
+        self._prefetching = self._loop.create_task(fetch())
+        await asyncio.sleep(0)
+
+    async def _prefetched(self) -> None:
+        prefetching, self._prefetching = self._prefetching, None
+        if prefetching:
+            await prefetching
+
     async def _fetch(self, keys: list[str]) -> None:
-        await projections.fetch(self._database, self._namespace, self.state, keys)
+        """One fetch at a time. No row is written before it is read, so none can change under a fetch."""
+        if self._prefetching:
+            await self._prefetched()
+        else:
+            await projections.fetch(self._database, self._namespace, self.state, keys)
         self._advance()
 
     async def _until_warm(self, step: Callable[..., None], *arguments: object) -> None:
@@ -153,14 +199,8 @@ class Term:
         state = self.state
         self.unanswered.update(calls)
         self._batch += calls
-        cold: list[str] = []
         for call in calls:
             self._batch_bytes += call.size
-            if hints := call.command.hints:
-                hints(state, call, call.request, cold)
-        if cold:
-            await self._fetch(cold)
-        for call in calls:
             decided = call.gone
             if decided:
                 self.unanswered.discard(call)
@@ -204,6 +244,7 @@ class Term:
         state.events, state.new_bodies, state.answers, state.wanted_bodies = [], {}, [], []
         if self._body_bytes > _CACHED_BODY_BYTES or state.size() > self._evict_at_rows:
             await self._written()
+            await self._prefetched()
             self._evict()
         else:
             # Let the statement leave before the next calls are decided.
@@ -233,5 +274,6 @@ class Term:
         self.state.bodies.clear()
         self._body_bytes = 0
         if self.state.size() > self._evict_at_rows:
-            self.state.evict()
+            self.state.evict(_CACHED_SESSIONS)
+            self._backlog.make_fresh()
             self._evict_at_rows = _CACHED_ROWS + 2 * self.state.size()

@@ -10,7 +10,7 @@ from turnkeeper.v1 import types_pb2 as pb
 from ..store import namespaces
 from ..store.commits import Deposed
 from ..store.database import Database
-from .calls import QUEUED_BYTES, QUEUED_CALLS, Backlog, Call, try_again
+from .calls import Backlog, Call, try_again
 from .term import Tainted, Term
 
 logger = logging.getLogger(__name__)
@@ -95,7 +95,7 @@ class Writer:
 
     async def _serve_one_term(self) -> None:
         head = await namespaces.take_over(self._database, self.id)
-        term = Term(self._database, self.id, self.name, head, self._committed)
+        term = Term(self._database, self.id, self.name, head, self._backlog, self._committed)
         await term.load()
         if self._stopping:
             return
@@ -104,7 +104,7 @@ class Writer:
         self._term, self._trouble = term, ""
         self.loaded.set()
         try:
-            await term.serve(self._backlog)
+            await term.serve()
         except Tainted as tainted:
             term.unanswered.difference_update(tainted.others)
             self._backlog.put_back(tainted.others)
@@ -125,6 +125,5 @@ class Writer:
 
     def _turn_away(self, trouble: str) -> None:
         refusal = try_again(pb.REASON_UNAVAILABLE, trouble)
-        while calls := self._backlog.take(QUEUED_CALLS, QUEUED_BYTES):
-            for call in calls:
-                call.reply(call, refusal.proto)
+        for call in self._backlog.take_all():
+            call.reply(call, refusal.proto)

@@ -213,6 +213,24 @@ class Events(google.protobuf.message.Message):
 global___Events = Events
 
 @typing.final
+class SerializedEvents(google.protobuf.message.Message):
+    """The same bytes as Events, for a writer that has each event serialized already."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    EVENTS_FIELD_NUMBER: builtins.int
+    @property
+    def events(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]: ...
+    def __init__(
+        self,
+        *,
+        events: collections.abc.Iterable[builtins.bytes] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["events", b"events"]) -> None: ...
+
+global___SerializedEvents = SerializedEvents
+
+@typing.final
 class Admitted(google.protobuf.message.Message):
     """A dispatch was accepted. Its body is the message."""
 
