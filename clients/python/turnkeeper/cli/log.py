@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 # Bookkeeping that `--json` has and a reader can do without.
 _UNSAID = {"request", "request_id", "lease", "lease_seconds", "trace_id", "parent_span", "trace_started_at"}
-_UNSAID |= {"lineage", "address", "key_ttl_seconds", "attempts"}
+_UNSAID |= {"lineage", "address", "key_ttl_seconds", "attempts", "lane"}
 
 _POSITION = click.IntRange(0, 2**62)
 
@@ -71,7 +71,8 @@ def describe(event: Event) -> str:
 
 def _facts(message: Any) -> Iterator[str]:
     for field, value in message.ListFields():
-        if field.name in _UNSAID or field.type == field.TYPE_BYTES:
+        unsaid = field.name in _UNSAID and message.DESCRIPTOR.name != "Policy"
+        if unsaid or field.type == field.TYPE_BYTES:
             continue
         if field.enum_type:
             yield f"{field.name}={words(field.enum_type).get(value, value)}"
