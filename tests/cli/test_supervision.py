@@ -134,3 +134,19 @@ def test_run_has_the_terminal_and_follows_job_control(namespace):
         os.close(controller)
         shell.kill()
         shell.wait()
+
+
+def test_a_queued_run_gives_up_its_place_when_it_is_terminated(keeper, start):
+    with keeper.enter("agent"):
+        queued = start("run", "agent", "--lease", "1h", "--", "true")
+        until(lambda: len(keeper.dispatches()) == 2)
+        queued.terminate()
+        until(lambda: len(keeper.dispatches()) == 1)
+
+
+def test_a_killed_supervisor_leaves_no_prompt_on_disk(namespace, start, tmp_path):
+    process = start("run", "agent", "--", "sh", "-c", FAMILY, env=namespace.environment(TMPDIR=str(tmp_path)))
+    family(tmp_path)
+    (run_file,) = tmp_path.glob("turnkeeper-*.json")
+    process.kill()
+    until(lambda: not run_file.exists())

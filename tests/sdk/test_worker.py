@@ -1,4 +1,6 @@
 import asyncio
+import os
+import signal
 import time
 
 import pytest
@@ -229,3 +231,19 @@ async def test_callers_workers_and_watchers_carry_on_through_a_killed_server(own
         positions = await watching
     assert runs == ["before", "after"]
     assert positions == list(range(1, len(positions) + 1))
+
+
+async def test_turns_go_on_through_a_killed_postgres_and_no_effect_is_repeated(own_server):
+    acted = []
+
+    async def handler(run):
+        if run.text == "10" and "10" not in acted:
+            pid = (own_server.home / "embedded-postgres/data/postmaster.pid").read_text().split()[0]
+            os.kill(int(pid), signal.SIGQUIT)
+        await run.effect("act", lambda: acted.append(run.text))
+        return run.text
+
+    texts = [str(n) for n in range(40)]
+    async with own_server.default.connect() as keeper, serving(keeper, handler, max_live=4):
+        outcomes = await asyncio.gather(*(keeper.ask("agent", text, fork=True) for text in texts))
+    assert [outcome.text for outcome in outcomes] == sorted(acted, key=int) == texts

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from turnkeeper import prompts as prompts
     from turnkeeper import settings as settings
     from turnkeeper import sync as sync
+    from turnkeeper._adopted import AdoptedRun
     from turnkeeper._bodies import Body
     from turnkeeper._caller import Caller
     from turnkeeper._effects import Effect
@@ -49,7 +50,7 @@ if TYPE_CHECKING:
     from turnkeeper._keeper import Keeper, connect
     from turnkeeper._lease import lease_clock
     from turnkeeper._results import EffectRecord, History, Message, Outcome, Provenance, Receipt
-    from turnkeeper._run import AdoptedRun, Run
+    from turnkeeper._run import Run
     from turnkeeper._worker import Worker
 
 __all__ = [

@@ -10,7 +10,7 @@ from turnkeeper import _requests
 from turnkeeper._bodies import Body
 from turnkeeper._caller import Caller
 from turnkeeper._endpoint import Endpoint
-from turnkeeper._errors import Unavailable
+from turnkeeper._errors import BadToken, Unavailable
 from turnkeeper._line import Retries
 from turnkeeper._results import EffectRecord, Receipt, dispatch_id
 from turnkeeper.v1 import keeper_pb2
@@ -20,10 +20,10 @@ if TYPE_CHECKING:
 
     from typing_extensions import Unpack
 
+    from turnkeeper._adopted import AdoptedRun
     from turnkeeper._endpoint import ConnectOptions
     from turnkeeper._line import Line
     from turnkeeper._requests import PolicyOptions
-    from turnkeeper._run import AdoptedRun
     from turnkeeper._worker import Worker
     from turnkeeper.v1 import admin_pb2, events_pb2, views_pb2
 
@@ -66,8 +66,7 @@ class Keeper(Caller):
 
     def adopt(self, token: str) -> AdoptedRun:
         """Act as a run whose lease someone else holds. This makes no call."""
-        from turnkeeper._errors import BadToken
-        from turnkeeper._run import AdoptedRun
+        from turnkeeper._adopted import AdoptedRun
 
         if not token or not token.isascii():  # With no token, its calls would be made as this key.
             raise BadToken("The token is empty or garbled. Pass it exactly as the run was given it.")

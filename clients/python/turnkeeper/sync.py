@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
-from turnkeeper import _caller, _keeper, _run
+from turnkeeper import _adopted, _caller, _grant, _keeper, _run
 from turnkeeper._endpoint import Endpoint
 from turnkeeper._line import finish
 from turnkeeper._unary import UnaryLine
@@ -79,23 +79,23 @@ class Caller:
 class AdoptedRun(Caller):
     """A run whose lease someone else holds."""
 
-    _twin: _run.AdoptedRun
+    _twin: _adopted.AdoptedRun
 
     @property
     def token(self) -> str:
         return self._twin.token
 
-    effect = _blocking(_run.AdoptedRun.effect)
-    begin_effect = _blocking(_run.AdoptedRun.begin_effect)
-    finish_effect = _blocking(_run.AdoptedRun.finish_effect)
-    progress = _blocking(_run.AdoptedRun.progress)
-    acknowledge = _blocking(_run.AdoptedRun.acknowledge)
-    answer = _blocking(_run.AdoptedRun.answer)
-    complete = _blocking(_run.AdoptedRun.complete)
-    fail = _blocking(_run.AdoptedRun.fail)
+    effect = _blocking(_adopted.AdoptedRun.effect)
+    begin_effect = _blocking(_adopted.AdoptedRun.begin_effect)
+    finish_effect = _blocking(_adopted.AdoptedRun.finish_effect)
+    progress = _blocking(_adopted.AdoptedRun.progress)
+    acknowledge = _blocking(_adopted.AdoptedRun.acknowledge)
+    answer = _blocking(_adopted.AdoptedRun.answer)
+    complete = _blocking(_adopted.AdoptedRun.complete)
+    fail = _blocking(_adopted.AdoptedRun.fail)
 
 
-class Run(AdoptedRun, _run.Grant):
+class Run(AdoptedRun, _grant.Grant):
     """One execution of a dispatch, under this process's lease."""
 
     _twin: _run.Run

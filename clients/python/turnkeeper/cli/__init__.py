@@ -22,6 +22,8 @@ COMMANDS = {
     "policy": "policy",
     "ps": "ps",
     "log": "log",
+    "gate": "gate",
+    "mcp": "mcp",
 }
 
 

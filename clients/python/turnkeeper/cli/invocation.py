@@ -11,7 +11,15 @@ import click
 
 from turnkeeper import sync
 from turnkeeper._bodies import MAX_BODY_BYTES, Body
-from turnkeeper._errors import BadSettings, EffectUnknown, Refused, TooLarge, TurnkeeperError, Unavailable
+from turnkeeper._errors import (
+    BadSettings,
+    BadToken,
+    EffectUnknown,
+    Refused,
+    TooLarge,
+    TurnkeeperError,
+    Unavailable,
+)
 from turnkeeper.cli.terminal import print_json, say
 from turnkeeper.v1 import types_pb2
 
@@ -81,8 +89,6 @@ def token() -> str:
 
 def current_run() -> sync.AdoptedRun:
     if not token():
-        from turnkeeper._errors import BadToken
-
         raise BadToken("TURNKEEPER_TOKEN is not set. Run this under `turnkeeper work` or `turnkeeper run`.")
     return connect().adopt(token())
 

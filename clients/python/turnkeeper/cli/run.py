@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import signal
 import threading
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from turnkeeper import NotEntered, Stopped, settings
+from turnkeeper import NotEntered, Stopped
+from turnkeeper._endpoint import Endpoint
 from turnkeeper.cli.invocation import FAILED, REFUSED, SECONDS, command, connect, token, work_options
 from turnkeeper.cli.supervision import Supervised, require_program
 from turnkeeper.cli.terminal import print_json, say
@@ -40,9 +40,9 @@ def run(agent: str, cmd: tuple[str, ...], as_json: bool, **entry: Any) -> int:
     """
     require_program(cmd)
     # Inside a run, the token makes this that run's call, but to be another agent takes a key as well.
-    keeper = connect(
-        waits=True, token="" if os.environ.get("TURNKEEPER_KEY") or settings.local_key() else None
-    )
+    keyed = Endpoint(None, token="")
+    has_key = "authorization" in dict(keyed.metadata(keyed.addresses[0]))
+    keeper = connect(waits=True, token="" if has_key else None)
     caller = keeper.adopt(token()) if token() else keeper
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that a place in the queue is given up.
     remark = threading.Timer(1, say, [f"Waiting for the turn of {agent}. `turnkeeper ps` shows why."])

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 import click
@@ -43,9 +44,9 @@ class Supervised:
         self._heard = b""
         piped = subprocess.PIPE if stdin else None
         with ExitStack() as stack:
-            run_file = stack.enter_context(tempfile.NamedTemporaryFile(prefix="turnkeeper-", suffix=".json"))
-            run_file.write(_without_token(run.proto))
-            run_file.flush()
+            with tempfile.NamedTemporaryFile(prefix="turnkeeper-", suffix=".json", delete=False) as run_file:
+                stack.callback(Path(run_file.name).unlink, missing_ok=True)
+                run_file.write(_without_token(run.proto))
             self._socket, theirs = socket.socketpair()
             stack.enter_context(self._socket)
             with theirs:

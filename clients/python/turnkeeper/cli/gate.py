@@ -1,0 +1,259 @@
+"""`gate`: make a repository, a database, an HTTP API or an MCP server ask for the token."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Callable
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import click
+
+from turnkeeper import Forbidden
+from turnkeeper.cli.daemon import announce, importing_extras, run_until_stopped
+from turnkeeper.cli.invocation import FAILED, SECONDS, command, connect, token
+from turnkeeper.cli.supervision import require_program
+from turnkeeper.cli.terminal import print_body, print_json, print_table, show
+from turnkeeper.gates.git import install as hooks
+from turnkeeper.gates.git.repository import Repository
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from turnkeeper import Keeper
+
+
+@click.group()
+def gate() -> None:
+    """Make what agents change ask for their token."""
+
+
+@gate.group()
+def git() -> None:
+    """Let only the run that holds a repository move its branches and tags.
+
+    A local hook guards refs, not the working tree. It stops accidents, not someone who can edit it.
+    """
+
+
+_repository = click.argument("repo", default=".", type=click.Path(exists=True, file_okay=False))
+
+
+@command()
+@_repository
+def install(repo: str, as_json: bool) -> int:
+    """Gate REPO and all of its worktrees. Its other hooks keep working."""
+    return _change(repo, hooks.install, as_json, wanted=True)
+
+
+@command()
+@_repository
+def uninstall(repo: str, as_json: bool) -> int:
+    """Take the gate out of REPO."""
+    return _change(repo, hooks.uninstall, as_json, wanted=False)
+
+
+@command()
+@_repository
+def status(repo: str, as_json: bool) -> int:
+    """Show REPO's target. Exit 1 unless git would run the gate."""
+    return _change(repo, lambda repository: None, as_json, wanted=True)
+
+
+def _change(repo: str, change: Callable[[Repository], None], as_json: bool, wanted: bool) -> int:
+    repository = Repository(repo)
+    try:
+        change(repository)
+    except OSError as error:
+        raise click.ClickException(f"Cannot change {error.filename}: {error.strerror}.") from None
+    gated = hooks.is_installed(repository)
+    announce(
+        f"{repository.target} is {'gated' if gated else 'not gated'}.",
+        as_json,
+        target=repository.target,
+        gated=gated,
+    )
+    return 0 if gated == wanted else FAILED
+
+
+@command(name="pass", context_settings={"allow_interspersed_args": False})
+@click.argument("cmd", nargs=-1, required=True, metavar="-- CMD...")
+def pass_as_person(cmd: tuple[str, ...], as_json: bool) -> None:
+    """For people: run CMD, such as `git commit`, past the gate. Each move is logged under your name."""
+    import getpass
+
+    if token() or os.environ.get("TURNKEEPER_SESSION"):
+        raise Forbidden("This is a run, and the pass is for people. Use the run's own token.")
+    require_program(cmd)
+    os.execvpe(cmd[0], cmd, os.environ | {"TURNKEEPER_PERSON": getpass.getuser()})
+
+
+@command()
+def sql(as_json: bool) -> None:
+    """Print the fence table and its functions, for your own Postgres: turnkeeper gate sql | psql"""
+    schema = files("turnkeeper.gates").joinpath("fence.sql").read_bytes()
+    announce("", as_json, sql=schema.decode()) if as_json else print_body(schema)
+
+
+def _parsed(option: str, parse: Callable[[str], Any], *texts: str) -> list[Any]:
+    try:
+        return [parse(text) for text in texts]
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint=option) from None
+
+
+def _timeout(default: int) -> Any:
+    def positive(context: click.Context, option: click.Parameter, seconds: float) -> float:
+        if not seconds:
+            raise click.BadParameter("Give more than 0 seconds.")
+        return seconds
+
+    text = f"After this long without an answer, an effect is unknown. Default {default}."
+    return click.option("--timeout", type=SECONDS, default=default, callback=positive, help=text)
+
+
+@command()
+@click.option("--upstream", required=True, metavar="URL", help="The one API behind this gate.")
+@click.option(
+    "--listen", default="127.0.0.1:7412", metavar="HOST:PORT", help="On loopback. Default 127.0.0.1:7412."
+)
+@click.option(
+    "--target",
+    multiple=True,
+    metavar="PATH=TARGET",
+    help="Such as '/issue/{key}=jira:{key}', which covers the paths under it too. Repeatable. Other paths "
+    "cannot be changed. Default: the whole upstream is one target.",
+)
+@click.option("--read", multiple=True, metavar="PATH", help="A path at which a POST only reads. Repeatable.")
+@click.option(
+    "--credential",
+    type=click.File("rb"),
+    metavar="FILE",
+    help="Secret headers for the upstream, one on each line.",
+)
+@click.option(
+    "--not-done-status",
+    type=click.IntRange(300, 599),
+    multiple=True,
+    metavar="N",
+    help="A status, besides 307, 308 and 4xx, by which the upstream surely did nothing.",
+)
+@_timeout(30)
+@click.option(
+    "--max-body", type=click.IntRange(1), default=100, metavar="MIB", help="Of a request. Default 100."
+)
+def http(
+    upstream: str,
+    listen: str,
+    target: tuple[str, ...],
+    read: tuple[str, ...],
+    credential: BinaryIO | None,
+    not_done_status: tuple[int, ...],
+    timeout: float,
+    max_body: int,
+    as_json: bool,
+) -> int:
+    """Serve a proxy to one HTTP API. Reads pass; a mutation needs a token and becomes an effect.
+
+    Point the agent at the printed URL, with TURNKEEPER_TOKEN as its API key.
+    """
+    with importing_extras():
+        from turnkeeper.gates.http import proxy
+        from turnkeeper.gates.http.credential import Credential
+        from turnkeeper.gates.http.paths import PathPattern, Route
+        from turnkeeper.gates.http.upstream import parse_url
+        from turnkeeper.gates.listening import listen as listen_on
+        from turnkeeper.gates.listening import url_of
+
+    lines = credential.read().decode("utf-8-sig", errors="replace") if credential else ""
+    settings = proxy.Settings(
+        upstream=_parsed("--upstream", parse_url, upstream)[0],
+        credential=_parsed("--credential", Credential, lines)[0],
+        routes=_parsed("--target", Route, *target),
+        reads=_parsed("--read", PathPattern, *read),
+        not_done=not_done_status,
+        timeout=timeout,
+        max_body=max_body << 20,
+    )
+    if credential and not settings.credential.headers:
+        raise click.BadParameter("The file has no header in it.", param_hint="--credential")
+    listener = listen_on(listen)
+
+    async def serve(keeper: Keeper, stop: asyncio.Event) -> None:
+        async with proxy.serving(keeper, settings, listener):
+            url = url_of(listener)
+            announce(f"{url} is the gate to {settings.upstream.origin()}", as_json, url=url)
+            await stop.wait()
+
+    return run_until_stopped(serve, token="")
+
+
+@command(context_settings={"allow_interspersed_args": False})
+@click.argument("cmd", nargs=-1, required=True, metavar="-- SERVER_CMD...")
+@click.option(
+    "--target",
+    multiple=True,
+    metavar="[TOOL=]TARGET",
+    help="Such as 'jira:{key}', filled in from a call's arguments. Repeatable. Default: mcp:TOOL.",
+)
+@click.option("--read", multiple=True, metavar="TOOL", help="It only reads, although it does not say so.")
+@click.option(
+    "--not-done", multiple=True, metavar="TOOL", help="When it reports an error, it surely did nothing."
+)
+@click.option(
+    "--name", help="What makes two tries calls of the same server. Default: SERVER_CMD's arguments."
+)
+@_timeout(300)
+def mcp(
+    cmd: tuple[str, ...],
+    target: tuple[str, ...],
+    read: tuple[str, ...],
+    not_done: tuple[str, ...],
+    name: str | None,
+    timeout: float,
+    as_json: bool,
+) -> int:
+    """Stand in for a stdio MCP server. A call of a tool that is not read-only becomes an effect.
+
+    The client must pass TURNKEEPER_TOKEN on to this command. TOOL may have * in it.
+    """
+    from turnkeeper.gates.mcp import proxy
+    from turnkeeper.gates.mcp.targets import ToolRule
+
+    require_program(cmd)
+    rules = _parsed("--target", ToolRule, *target)
+    settings = proxy.Settings(cmd, name or ascii(cmd), token(), rules, read, not_done, timeout)
+    return run_until_stopped(lambda keeper, stop: proxy.serve(keeper, settings, stop), token="")
+
+
+@command()
+@click.argument("pattern", default="")
+@click.argument("agents", nargs=-1, metavar="[AGENT]...")
+@click.option("--nobody", is_flag=True, help="Let no agent hold these targets.")
+@click.option("--remove", is_flag=True, help="Remove the rule for PATTERN.")
+def allow(pattern: str, agents: tuple[str, ...], nobody: bool, remove: bool, as_json: bool) -> None:
+    """Let only these agents hold the targets that match PATTERN, such as 'git:/srv/*'. Or list the rules.
+
+    An agent may take a target only if every rule that matches it lists the agent.
+    """
+    from turnkeeper.v1.admin_pb2 import SetTargetRuleResponse
+
+    if bool(agents) + nobody + remove != bool(pattern):
+        raise click.UsageError(
+            "Give PATTERN with one of: agents, --nobody or --remove. Or nothing, to list the rules."
+        )
+    names = [name for listed in agents for name in listed.split(",") if name.strip()]
+    rules = connect().target_rule(pattern, names, remove=remove)
+    if as_json:
+        print_json(SetTargetRuleResponse(rules=rules))
+    elif rules:
+        print_table(("PATTERN", "AGENTS"), ((rule.pattern, shlex.join(rule.agents) or "-") for rule in rules))
+    else:
+        show("There are no rules: any agent may hold any target.")
+
+
+for _command in install, uninstall, status, pass_as_person:
+    git.add_command(_command)
+for _command in sql, http, mcp, allow:
+    gate.add_command(_command)
