@@ -2,6 +2,7 @@ import json
 import socket
 import subprocess
 
+import click
 import pytest
 
 from tests.support.waiting import until
@@ -18,11 +19,16 @@ def as_run(namespace, keeper, tmp_path):
         yield lambda *words: namespace.cli(*words, environment={"TURNKEEPER_TOKEN": run.token}, cwd=tmp_path)
 
 
+def lacking_json(command):
+    if isinstance(command, click.Group):
+        members = (command.get_command(None, name) for name in command.list_commands(None))
+        return [name for member in members for name in lacking_json(member)]
+    return [] if any("--json" in param.opts for param in command.params) else [command.name]
+
+
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_command_takes_json(name):
-    assert "--json" in [
-        option for param in turnkeeper.get_command(None, name).params for option in param.opts
-    ]
+    assert not lacking_json(turnkeeper.get_command(None, name))
 
 
 def test_bytes_pass_unchanged_through_stdin_and_arguments(namespace, start):
