@@ -31,7 +31,8 @@ class Tokens:
         self._keyed = blake2b(key=secret, digest_size=16)
         self._recent: dict[str, str] = {}
         # Tells this namespace's traces and idempotency keys from those of any other.
-        self.tag = self._sign("tag")[:16]
+        # A restored namespace has a new secret, with its former tag after the first 32 bytes.
+        self.tag = secret[32:].hex() or self._sign("tag")[:16]
 
     def _sign(self, text: str) -> str:
         digest = self._keyed.copy()
