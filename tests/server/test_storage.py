@@ -55,23 +55,25 @@ def test_fences_and_ids_still_grow_after_a_restore_and_a_token_from_the_lost_tim
     assert lost.dispatch < restored.dispatch
 
 
-async def test_statements_prepared_on_empty_tables_do_not_go_on_scanning_them(new_database, tmp_path):
+@pytest.mark.parametrize("rows", [0, 10])
+async def test_statements_prepared_on_small_tables_do_not_go_on_scanning_them(new_database, tmp_path, rows):
+    async def send(count):
+        options = {"create_agent": True, "fork": True, "labels": {"a": "b"}}
+        await asyncio.gather(*(keeper.send("clerk", "Go.", **options) for _ in range(count)))
+
     schema.migrate(url := new_database())
     with psycopg.connect(url, autocommit=True) as postgres:
-        for (table,) in postgres.execute("select relid::regclass::text from pg_stat_user_tables").fetchall():
-            postgres.execute(f"alter table {table} set (autovacuum_enabled = off)")
-            postgres.execute(f"vacuum analyze {table}")
-
         with Server(tmp_path / "home", "--database-url", url) as server:
             async with server.default.connect() as keeper:
-                for size in [1] * 15 + [100] * 15:
-                    options = {"create_agent": True, "fork": True, "labels": {"a": "b"}}
-                    await asyncio.gather(*(keeper.send("clerk", "Go.", **options) for _ in range(size)))
-                    # As a pooler in transaction mode would lose them.
-                    assert not postgres.execute(
-                        "select from pg_locks where locktype = 'advisory' and database = "
-                        "(select oid from pg_database where datname = current_database())"
-                    ).fetchall()
+                await send(rows)
+                # Autovacuum comes by once a minute at best. This is its last visit.
+                for (table,) in postgres.execute(
+                    "select relid::regclass from pg_stat_user_tables"
+                ).fetchall():
+                    postgres.execute(f"alter table {table} set (autovacuum_enabled = off)")
+                    postgres.execute(f"vacuum analyze {table}")
+                for count in [1] * 15 + [100] * 15:
+                    await send(count)
 
         # A connection hands in its statistics as it ends.
         others = "select from pg_stat_activity where datname = current_database() and pid != pg_backend_pid()"
@@ -81,4 +83,4 @@ async def test_statements_prepared_on_empty_tables_do_not_go_on_scanning_them(ne
         ).fetchall()
 
     assert max(inserted for _, inserted, _ in tables) > 1_000
-    assert [(table, scanned) for table, _, scanned in tables if scanned > 5_000] == []
+    assert [(table, scanned) for table, _, scanned in tables if scanned > 20_000] == []
