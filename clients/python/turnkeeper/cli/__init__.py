@@ -20,8 +20,11 @@ COMMANDS = {
     "check": "tokens",
     "progress": "tokens",
     "policy": "policy",
+    "namespace": "access",
+    "key": "access",
     "ps": "ps",
     "log": "log",
+    "adapter": "adapter",
     "gate": "gate",
     "mcp": "mcp",
 }

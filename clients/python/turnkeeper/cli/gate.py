@@ -103,7 +103,7 @@ def _parsed(option: str, parse: Callable[[str], Any], *texts: str) -> list[Any]:
         raise click.BadParameter(str(error), param_hint=option) from None
 
 
-def _timeout(default: int) -> Any:
+def _timeout(default: int) -> Callable[[Any], Any]:
     def positive(context: click.Context, option: click.Parameter, seconds: float) -> float:
         if not seconds:
             raise click.BadParameter("Give more than 0 seconds.")
