@@ -1,4 +1,4 @@
-"""The log, its bodies and its projections."""
+"""The log, its bodies and its projections; keys and servers."""
 
 from alembic import op
 
@@ -11,6 +11,7 @@ create table turnkeeper.namespaces (
     id integer generated always as identity primary key,
     name text not null unique,
     secret bytea not null,
+    writer text not null default '',
     epoch bigint not null default 0,
     position bigint not null default 0,
     serial bigint not null default 0
@@ -60,6 +61,42 @@ create table turnkeeper.topics (
     topic text collate "C" not null,
     primary key (namespace, topic, last)
 );
+
+-- `namespace` is empty for a key that is for all of them. `hash` is the SHA-256 of a random secret.
+create table turnkeeper.keys (
+    namespace text not null,
+    name text collate "C" not null,
+    role text not null,
+    agents text[] not null,
+    hash bytea not null,
+    request_id text not null,
+    created_at timestamptz not null default now(),
+    revoked_at timestamptz,
+    primary key (namespace, name)
+);
+
+-- One row, which changes with any key, so that a server need not read them all to find out.
+create table turnkeeper.keys_version (version uuid not null);
+insert into turnkeeper.keys_version values (gen_random_uuid());
+create function turnkeeper.note_key_change() returns trigger language plpgsql as $$
+begin
+    update turnkeeper.keys_version set version = gen_random_uuid();
+    return null;
+end $$;
+create trigger changed after insert or update or delete or truncate on turnkeeper.keys
+    for each statement execute function turnkeeper.note_key_change();
+
+-- The running servers. `hash` is that of the secret with which one forwards calls to the others.
+create table turnkeeper.servers (
+    id text primary key,
+    address text not null,
+    host text not null,
+    pid integer not null,
+    hash text not null,
+    stopping boolean not null,
+    beats bigint not null default 0,
+    seen_at timestamptz not null
+) with (fillfactor = 10);
 """
 
 

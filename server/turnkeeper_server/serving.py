@@ -9,6 +9,7 @@ import os
 import shlex
 import shutil
 import signal
+import socket
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,8 +19,10 @@ import uvloop
 
 from turnkeeper import settings
 
+from .api import addresses
 from .api.access import Keys, local_key
 from .api.server import CannotListen, Server
+from .api.tls import BadCertificate, Tls
 from .embedded import EmbeddedPostgres, EmbeddedPostgresError
 from .store import schema
 
@@ -40,10 +43,15 @@ class Options:
     database_url: str | None
     home: Path
     as_json: bool = False
+    tls: Tls | None = None
+    # A second address, on loopback and without TLS.
+    local_listen: str | None = None
+    advertise: str | None = None
 
 
 def run(options: Options) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    logging.getLogger("grpc._cython.cygrpc").addFilter(_is_no_missed_answer)
     # Until the loop takes over, a SIGTERM unwinds as Ctrl-C does, and so stops Postgres.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -54,7 +62,7 @@ def run(options: Options) -> None:
             uvloop.run(_serve(options, url, embedded))
     except KeyboardInterrupt:
         pass
-    except (EmbeddedPostgresError, schema.UnsuitableDatabase, CannotListen) as error:
+    except (EmbeddedPostgresError, schema.UnsuitableDatabase, CannotListen, BadCertificate) as error:
         raise CannotServe(str(error)) from None
     except psycopg.ProgrammingError as error:
         # libpq quotes a URL that it cannot parse, password and all.
@@ -66,32 +74,50 @@ def run(options: Options) -> None:
         raise CannotServe(f"Cannot use the home {options.home}: {error}. Set TURNKEEPER_HOME.") from None
 
 
+def _is_no_missed_answer(record: logging.LogRecord) -> bool:
+    """gRPC logs a traceback when a caller's deadline crosses its answer. Any caller could fill the log."""
+    return not (record.exc_info and type(record.exc_info[1]).__name__ == "ExecuteBatchError")
+
+
 async def _serve(options: Options, url: str, embedded: EmbeddedPostgres | None) -> None:
     key = local_key(options.home)
     if not key:
         raise CannotServe(f"{options.home / 'key'} is empty. Delete it, and a new key is made.")
-    server = Server(url, Keys(key))
-    address = f"{options.listen.rpartition(':')[0]}:{server.listen(options.listen)}"
+    server = Server(url, Keys(key), options.tls)
+    address = addresses.with_port(options.listen, server.listen(options.listen, options.tls))
+    local = options.local_listen and addresses.with_port(
+        options.local_listen, server.listen(options.local_listen)
+    )
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with asyncio.TaskGroup() as group:
-        tasks = [group.create_task(_start(server, options, address, embedded is not None))]
-        if embedded:
-            tasks.append(group.create_task(_keep_running(embedded)))
-        await stop.wait()
-        for task in tasks:
-            task.cancel()
-    await server.stop()
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(_start(server, options, address, local, embedded is not None))]
+            if embedded:
+                tasks.append(group.create_task(_keep_running(embedded)))
+            await stop.wait()
+            for task in tasks:
+                task.cancel()
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+    finally:
+        await server.stop()
 
 
-async def _start(server: Server, options: Options, address: str, embedded: bool) -> None:
-    await server.start()
+async def _start(server: Server, options: Options, address: str, local: str | None, embedded: bool) -> None:
+    reachable = address
+    if addresses.is_wildcard(address):
+        reachable = f"{socket.gethostname()}:{address.rpartition(':')[2]}"
+    await server.start(options.advertise or reachable)
     gc.freeze()
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     if options.as_json:
-        print(json.dumps({"address": address, "home": str(options.home)}), flush=True)
+        started = {"address": address, "home": str(options.home)}
+        print(json.dumps(started | ({"localAddress": local} if local else {})), flush=True)
+    elif options.tls:
+        print(f"Turnkeeper is listening on {address} with TLS. Its key is in {options.home}", flush=True)
     else:
         print(_welcome(address, options.home, embedded), flush=True)
 

@@ -1,6 +1,7 @@
 """The Batch stream: many calls in each frame, which is what makes a Python server fast."""
 
 import asyncio
+import time
 from collections import deque
 from typing import Any
 
@@ -15,12 +16,18 @@ from ..core.refusals import invalid, quoted
 from ..writer.calls import Call, try_again
 from .access import Access
 from .methods import METHODS
-from .router import Router, Started, interrupt, refusal_for
+from .router import Router, Started, interrupt, outlasts_its_carrier, refusal_for
 
 OPEN_CALLS = 100_000
 # A client that does not read its answers is not read from either.
 _UNSENT_FRAMES = 16
 _ANSWER_FRAMING_BYTES = 24
+# A frame may hold 100,000 calls, and other streams must be heard in between.
+_CALLS_AT_ONCE = 1_000
+# How long a caller whose server has failed it has to come back by another way.
+RETURN_SECONDS = 10.0
+# Longer than a change of writer takes.
+_STRANDED_SECONDS = 4.0
 
 
 class BatchStream:
@@ -32,11 +39,25 @@ class BatchStream:
         self._changed = asyncio.Event()
         self._drained = asyncio.Event()
         self._ending: pb.Refusal | None = None
+        self._unavailable_since = self._unavailable_at = 0.0
 
     def end(self, refusal: pb.Refusal) -> None:
         """Ends the stream with this status, once the answers that it has are sent."""
         self._ending = refusal
         self._changed.set()
+        self._let_go(returning=refusal.reason == pb.REASON_UNAVAILABLE)
+
+    def _let_go(self, returning: bool) -> None:
+        """Interrupts the open calls. If it is a server that has gone and not their caller, only once the
+        caller has had time to try again: an Enter must not lose its place to a restart on its way.
+        """
+        loop = asyncio.get_running_loop()
+        while self._open:
+            _, started = self._open.popitem()
+            if returning and outlasts_its_carrier(started):
+                loop.call_later(RETURN_SECONDS, interrupt, started)
+            else:
+                interrupt(started)
 
     async def serve(self) -> pb.Refusal | None:
         reading = asyncio.create_task(self._read())
@@ -53,9 +74,7 @@ class BatchStream:
                     await self._changed.wait()
         finally:
             reading.cancel()
-            for started in self._open.values():
-                interrupt(started)
-            self._open.clear()
+            self._let_go(returning=self._access.forwarded)
 
     async def _read(self) -> None:
         while isinstance(data := await self._context.read(), bytes):
@@ -63,11 +82,16 @@ class BatchStream:
                 frame = api.BatchRequest.FromString(data)
             except DecodeError:
                 return self.end(invalid("frame", "is no BatchRequest. Check the client's encoding.").proto)
-            for call in frame.calls[:]:
-                self._start(call.id, call.method, call.request)
-            while len(self._frames) > _UNSENT_FRAMES:
-                self._drained.clear()
-                await self._drained.wait()
+            for first in range(0, len(frame.calls), _CALLS_AT_ONCE):
+                if first:
+                    await asyncio.sleep(0)
+                for call in frame.calls[first : first + _CALLS_AT_ONCE]:
+                    if self._ending:
+                        return
+                    self._start(call.id, call.method, call.request)
+                while len(self._frames) > _UNSENT_FRAMES or len(self._open) > 2 * OPEN_CALLS:
+                    self._drained.clear()
+                    await self._drained.wait()
 
     def _start(self, id: int, name: str, request: bytes) -> None:
         method = METHODS.get(name)
@@ -101,5 +125,17 @@ class BatchStream:
         out.id = id
         if type(answer) is pb.Refusal:
             out.refusal = data
+            if answer.reason == pb.REASON_UNAVAILABLE and self._is_stranded():
+                self.end(answer)
         else:
             out.response = data
+
+    def _is_stranded(self) -> bool:
+        """Whether another server might do better. A client moves on only when its stream ends."""
+        now, writers = time.monotonic(), self._router.writers
+        if now - self._unavailable_at > _STRANDED_SECONDS:
+            self._unavailable_since = now
+        self._unavailable_at = now
+        return writers.behind or (
+            bool(writers.roll.others) and now - self._unavailable_since > _STRANDED_SECONDS
+        )

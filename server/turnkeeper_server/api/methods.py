@@ -38,7 +38,10 @@ ROLES: dict[str, frozenset[str]] = {
     **dict.fromkeys(("Wait", "GetDispatch", "ListAgents", "ListSessions", "ListDispatches"), _READERS),
     **dict.fromkeys(("ListEffects", "ListEvents", "Watch"), _READERS),
     **dict.fromkeys(("ResolveEffect", "SetPolicy", "SetTargetRule", "CreateNamespace"), _OPERATORS),
+    **dict.fromkeys(("CreateKey", "ListKeys", "RevokeKey"), _OPERATORS),
     "Release": _PEOPLE,
+    "ListNamespaces": _READERS - {"run"},
+    "GetCaller": _READERS,
 }
 
 Handler = Callable[[Scope, Any], Awaitable[Message]]
@@ -52,6 +55,11 @@ _HANDLERS: dict[str, Handler] = {
     "ListEffects": history.list_effects,
     "ListEvents": history.list_events,
     "CreateNamespace": tenancy.create_namespace,
+    "ListNamespaces": tenancy.list_namespaces,
+    "CreateKey": tenancy.create_key,
+    "ListKeys": tenancy.list_keys,
+    "RevokeKey": tenancy.revoke_key,
+    "GetCaller": tenancy.get_caller,
 }
 STREAMERS: dict[str, Streamer] = {"Watch": history.watch}
 
@@ -59,6 +67,7 @@ STREAMERS: dict[str, Streamer] = {"Watch": history.watch}
 @dataclass(frozen=True, slots=True)
 class Method:
     name: str
+    path: str
     parse: Callable[[bytes], Any]
     roles: frozenset[str]
     token_of: Callable[[Any], str] | None
@@ -72,7 +81,8 @@ def _method(described: MethodDescriptor) -> Method:
         attrgetter("token") if "token" in fields else attrgetter("call.token") if "call" in fields else None
     )
     parse = GetMessageClass(described.input_type).FromString
-    return Method(name, parse, ROLES[name], token_of, COMMANDS.get(name), _HANDLERS.get(name))
+    path = f"/{described.containing_service.full_name}/{name}"
+    return Method(name, path, parse, ROLES[name], token_of, COMMANDS.get(name), _HANDLERS.get(name))
 
 
 METHODS = {

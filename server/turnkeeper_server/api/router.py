@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 import psycopg
@@ -13,30 +14,33 @@ from turnkeeper.v1 import types_pb2 as pb
 from ..core import machine, tokens
 from ..core.refusals import Refusal, invalid, quoted
 from ..store.database import Database
+from ..store.servers import Server
 from ..writer.calls import Call, internal, try_again
-from ..writer.writer import Writer
+from ..writer.writer import STOPPING, Writer
 from ..writer.writers import Writers
-from .access import Access, no_key, no_namespace
-from .methods import Handler, Method
+from .access import Access, behind, no_key, no_namespace
+from .forwarding import Forwarding, Link, moving
+from .methods import STREAMERS, Handler, Method
 from .scope import Scope
 
 logger = logging.getLogger(__name__)
 
 Reply = Callable[[Call, Message], None]
 # Where a call is under way, so that it can be interrupted.
-Started = tuple[Writer, Call] | asyncio.Task[None]
+Started = tuple[Writer | Link, Call] | asyncio.Task[None]
 
-_READS_AT_ONCE = 1_000
+# In each namespace.
+READS_AT_ONCE = 1_000
 _NO_COMMAND = machine.Command(lambda state, ticket, request: None)
 
 
 class Router:
-    def __init__(self, writers: Writers, reads: Database) -> None:
-        self._writers, self._reads = writers, reads
-        self._tasks: set[asyncio.Task[None]] = set()
+    def __init__(self, writers: Writers, forwarding: Forwarding, reads: Database) -> None:
+        self.writers, self._forwarding, self._reads = writers, forwarding, reads
+        self._tasks: defaultdict[str, set[asyncio.Task[None]]] = defaultdict(set)
 
-    def open(self, access: Access, method: Method, data: bytes) -> tuple[Writer, Any, bool]:
-        """The call's writer, its request, and whether that has a token. Raises a Refusal."""
+    def open(self, access: Access, method: Method, data: bytes) -> tuple[str, Any, bool]:
+        """The call's namespace, its request, and whether that has a token. Raises a Refusal."""
         try:
             request = method.parse(data)
         except (DecodeError, UnicodeDecodeError):
@@ -47,34 +51,56 @@ class Router:
             ) from None
         token = method.token_of(request) if method.token_of else ""
         if token:
-            writer = self._writers.get(tokens.namespace_of(token) if access.roaming else access.namespace)
-            if writer is None:
-                raise tokens.bad_token()
-            return writer, request, True
+            return tokens.namespace_of(token) if access.roaming else access.namespace, request, True
         if not access.namespace:
             raise no_key()
         if access.caller.role not in method.roles:
             raise _forbidden(access, method)
-        writer = self._writers.get(access.namespace)
-        if writer is None:
-            raise tokens.bad_token() if access.caller.token else no_namespace(access.namespace)
-        return writer, request, False
+        return access.namespace, request, False
 
-    def scope(self, access: Access, writer: Writer) -> Scope:
-        return Scope(access, writer, self._writers, self._reads)
+    def _elsewhere(self, access: Access, namespace: str, has_token: bool) -> Server:
+        """The server that writes a namespace which has no writer here."""
+        writers = self.writers
+        if writers.me.stopping:
+            raise stopping()
+        if writers.behind:
+            raise behind()
+        if namespace not in writers.roll.seats and not access.forwarded:
+            raise tokens.bad_token() if has_token or access.caller.token else no_namespace(namespace)
+        server = writers.server_of(namespace)
+        # A call is forwarded once. Two servers that disagree would pass it to and fro.
+        if server is None or server is writers.me or access.forwarded:
+            writers.hurry()
+            raise moving()
+        return server
+
+    def stream(self, access: Access, method: Method, data: bytes) -> tuple[str, AsyncIterator[Message]]:
+        """A streaming call's namespace and its answers."""
+        namespace, request, has_token = self.open(access, method, data)
+        if writer := self.writers.get(namespace):
+            return namespace, STREAMERS[method.name](
+                Scope(access, writer, self.writers, self._reads), request
+            )
+        server = self._elsewhere(access, namespace, has_token)
+        return namespace, self._forwarding.stream(server, access, method, data)
 
     def start(self, access: Access, method: Method, data: bytes, reply: Reply, id: int = 0) -> Started:
         """Raises a Refusal, or sees to it that `reply` is called later."""
-        writer, request, has_token = self.open(access, method, data)
-        caller, command = access.caller, method.command
+        namespace, request, has_token = self.open(access, method, data)
+        writer, caller, command = self.writers.get(namespace), access.caller, method.command
+        if writer is None:
+            link = self._forwarding.link(namespace, self._elsewhere(access, namespace, has_token), access)
+            link.submit(call := Call(caller, command or _NO_COMMAND, None, 0, reply, id), method, data)
+            return link, call
         if command is None:
             assert method.handler
-            if len(self._tasks) >= _READS_AT_ONCE:
-                raise try_again(pb.REASON_OVERLOADED, "Too many reads are under way.")
+            tasks = self._tasks[namespace]
+            if len(tasks) >= READS_AT_ONCE:
+                raise try_again(pb.REASON_OVERLOADED, "Too many reads are under way in this namespace.")
+            scope = Scope(access, writer, self.writers, self._reads)
             call = Call(caller, _NO_COMMAND, request, 0, reply, id)
-            task = asyncio.create_task(self._handle(method.handler, self.scope(access, writer), call))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+            tasks.add(task := asyncio.create_task(self._handle(method.handler, scope, call)))
+            task.add_done_callback(tasks.discard)
             return task
         if command.prepare:
             request = command.prepare(caller, request)
@@ -101,12 +127,21 @@ def interrupt(started: Started) -> None:
         started.cancel()
 
 
+def outlasts_its_carrier(started: Started) -> bool:
+    """Whether a call's caller will try again, and would find the call's work undone by an interrupt."""
+    return isinstance(started, tuple) and not started[1].command.urgent
+
+
+def stopping() -> Refusal:
+    return try_again(pb.REASON_UNAVAILABLE, STOPPING)
+
+
 def refusal_for(error: Exception) -> pb.Refusal:
     """An exception's own text never reaches a client."""
     if isinstance(error, Refusal):
         return error.proto
     if isinstance(error, psycopg.OperationalError):
-        return try_again(pb.REASON_UNAVAILABLE, "The server has lost its database.").proto
+        return behind().proto
     logger.error("A call failed", exc_info=error)
     return internal().proto
 

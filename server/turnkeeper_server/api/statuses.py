@@ -36,6 +36,7 @@ CODES: dict[int, grpc.StatusCode] = {
 # The sentence travels three times, once percent-encoded, and clients drop trailers past 8 KiB.
 _SUMMARY_BYTES = 600
 _SENTENCE_BYTES = 1_500
+_DETAILS = "grpc-status-details-bin"
 
 
 def _cut(text: str, size: int) -> str:
@@ -52,4 +53,11 @@ async def abort(context: grpc.aio.ServicerContext[Any, Any], refusal: pb.Refusal
         error_details_pb2.ErrorInfo(reason=reason, domain="turnkeeper", metadata=refusal.ids)
     )
     status.details.add().Pack(refusal)
-    await context.abort(code, summary, (("grpc-status-details-bin", status.SerializeToString()),))
+    await context.abort(code, summary, ((_DETAILS, status.SerializeToString()),))
+
+
+def refusal_in(error: grpc.aio.AioRpcError) -> pb.Refusal | None:
+    refusal = pb.Refusal()
+    details: Any = (error.trailing_metadata() or grpc.aio.Metadata()).get(_DETAILS, b"")
+    found = any(detail.Unpack(refusal) for detail in status_pb2.Status.FromString(details).details)
+    return refusal if found else None

@@ -1,38 +1,42 @@
 """`turnkeeper serve`."""
 
-import ipaddress
 import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import click
 
 from turnkeeper import settings
 
+from ..api import addresses
 
-def _loopback(context: click.Context, parameter: click.Parameter, address: str) -> str:
+
+def _address(context: click.Context, parameter: click.Parameter, address: str | None) -> str | None:
+    if address is None:
+        return None
     host, _, port = address.strip().rpartition(":")
-    host = "127.0.0.1" if host in ("", "localhost") else host
     if not (port.isascii() and port.isdigit() and int(port) < 65536):
         raise click.BadParameter(
             f"{address!r} has no port. Give HOST:PORT, such as {settings.DEFAULT_ADDRESS}."
         )
-    try:
-        is_loopback = ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        is_loopback = False
-    if not is_loopback:
-        raise click.BadParameter(
-            f"{host!r} is not a loopback address, and keys must not cross a network in clear."
-        )
-    return f"{host}:{port}"
+    if ":" in host and not host.startswith("["):
+        host = f"[{host}]"
+    return f"{'127.0.0.1' if host in ('', 'localhost') else host}:{port}"
 
 
-@click.command()
+def _pem(name: str, help: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    kind = click.Path(exists=True, dir_okay=False, path_type=Path)
+    return click.option(f"--tls-{name}", type=kind, help=help)
+
+
+@click.command(context_settings={"auto_envvar_prefix": "TURNKEEPER_SERVE"})
 @click.option(
     "--listen",
     metavar="HOST:PORT",
     default=lambda: os.environ.get("TURNKEEPER_ADDRESS", "").partition(",")[0] or settings.DEFAULT_ADDRESS,
-    callback=_loopback,
-    help="Where to serve gRPC. Port 0 picks a free one.",
+    callback=_address,
+    help="Where to serve gRPC. Port 0 picks a free one. Any address but loopback needs TLS.",
     show_default=f"TURNKEEPER_ADDRESS, or {settings.DEFAULT_ADDRESS}",
 )
 @click.option(
@@ -41,13 +45,52 @@ def _loopback(context: click.Context, parameter: click.Parameter, address: str) 
     envvar="TURNKEEPER_DATABASE_URL",
     help="A Postgres 15 or later. Without it, an embedded one runs in TURNKEEPER_HOME.",
 )
+@click.option(
+    "--advertise",
+    metavar="HOST:PORT",
+    callback=_address,
+    help="Where other servers on this database reach this one, if not at --listen.",
+)
+@_pem("cert", "Serve TLS with this certificate chain. It is read again when it changes.")
+@_pem("key", "The certificate's private key.")
+@_pem("client-ca", "Mutual TLS: each caller must show a certificate from these authorities.")
+@_pem("ca", "The authorities of the other servers' certificates, if they are not public ones.")
+@click.option("--tls-name", metavar="NAME", help="The name in their certificates, if not their own hosts.")
+@click.option(
+    "--local-listen",
+    metavar="HOST:PORT",
+    callback=_address,
+    help="Also serve on this loopback address, without TLS. Keys are still needed.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Say where it listens as one line of JSON.")
-def serve(listen: str, database_url: str | None, as_json: bool) -> None:
-    """Run the server."""
+def serve(
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    tls_client_ca: Path | None,
+    tls_ca: Path | None,
+    tls_name: str | None,
+    **given: Any,
+) -> None:
+    """Run the server.
+
+    Each option can also be set in the environment: --tls-cert as TURNKEEPER_SERVE_TLS_CERT, and so on.
+    """
     # Late, so that `turnkeeper --help` does not load the whole server.
+    from ..api.tls import Tls
     from ..serving import CannotServe, Options, run
 
+    tls = Tls(tls_cert, tls_key, tls_client_ca, tls_ca, tls_name) if tls_cert and tls_key else None
+    if not tls and any((tls_cert, tls_key, tls_client_ca, tls_ca, tls_name)):
+        raise click.UsageError("TLS needs both --tls-cert and --tls-key.")
+    for name in ("local_listen",) if tls else ("local_listen", "listen", "advertise"):
+        if given[name] and not addresses.is_loopback(given[name]):
+            advice = "" if name == "local_listen" else " Give --tls-cert and --tls-key."
+            raise click.BadParameter(
+                f"{given[name]} is not a loopback address, and keys must not cross a network in clear."
+                + advice,
+                param_hint=f"--{name.replace('_', '-')}",
+            )
     try:
-        run(Options(listen, database_url, settings.home(), as_json))
+        run(Options(home=settings.home(), tls=tls, **given))
     except CannotServe as error:
         raise click.ClickException(str(error)) from None

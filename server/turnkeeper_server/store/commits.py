@@ -8,7 +8,7 @@ from ..core import limits
 from ..core.tables import StoredRows
 from . import bodies, log
 from .database import Bigints, Booleans, Byteas, Database, Texts
-from .namespaces import DURABLE
+from .namespaces import DURABLE, REPLICATED
 
 # Every insert reads from `head`, so nothing is written unless the head row has moved, under its lock.
 _COMMIT = f"""
@@ -32,9 +32,15 @@ with head as (
 )
 select durable from head"""
 
-_CHECK = """
-select true from turnkeeper.namespaces
-where id = $1::integer and epoch = $2::bigint and position = $3::bigint and not pg_is_in_recovery()"""
+# A former primary still answers reads after its standby was promoted, but it can never commit again.
+# So where there is a standby, the check is a write.
+_HEAD = "id = $1::integer and epoch = $2::bigint and position = $3::bigint"
+_CHECK = f"""
+with touched as (
+    update turnkeeper.namespaces set epoch = epoch where {_HEAD} and {REPLICATED} returning {DURABLE}
+)
+select true from touched
+union all select true from turnkeeper.namespaces where {_HEAD} and not {REPLICATED}"""
 
 
 class Deposed(Exception):

@@ -3,29 +3,20 @@
 import asyncio
 import struct
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import psycopg
 from psycopg.adapt import Dumper
-from psycopg.conninfo import conninfo_to_dict
 from psycopg.postgres import types
 from psycopg.pq import Format
 
-Connection = psycopg.AsyncConnection[tuple[Any, ...]]
+from .primary import Connection, Node, Primary, sever
 
-# A dead peer must show up as an error. The URL's own values win.
-_DEFAULTS = {
-    "application_name": "turnkeeper",
-    "connect_timeout": "5",
-    "keepalives_idle": "5",
-    "keepalives_interval": "2",
-    "keepalives_count": "3",
-    "tcp_user_timeout": "10000",
-}
+Cursor = psycopg.AsyncRawCursor[tuple[Any, ...]]
 
-
-def parameters(url: str) -> dict[str, Any]:
-    return _DEFAULTS | conninfo_to_dict(url) | {"client_encoding": "UTF8"}
+# When a statement has taken this long, the primary may have frozen or been replaced.
+_STUCK_SECONDS = 1.0
 
 
 class Array:
@@ -92,29 +83,96 @@ for _array in (Byteas, Texts, Bigints, Booleans):
 class Database:
     """Up to `size` connections, made on demand. After an outage the next statement connects at once."""
 
-    def __init__(self, url: str, size: int) -> None:
-        self._parameters = parameters(url)
+    def __init__(self, url: str, size: int, name: str = "turnkeeper") -> None:
+        """`name` is shown in `pg_stat_activity`."""
+        self._primary = Primary(url, name)
         self._room = asyncio.Semaphore(size)
-        self._idle: list[psycopg.AsyncRawCursor[tuple[Any, ...]]] = []
+        self._idle: list[Cursor] = []
+        self._nodes: dict[Cursor, Node] = {}
+        # Those with a statement under way, each with the round of the watch in which that began.
+        self._busy: dict[Cursor, int] = {}
+        self._round = 0
+        self._watch: asyncio.Task[None] | None = None
+        self._shut = False
 
     async def connect(self) -> Connection:
-        return await psycopg.AsyncConnection.connect(autocommit=True, **self._parameters)
+        return (await self._primary.connect())[0]
 
     async def query(self, sql: str, *values: object, prepare: bool = True) -> list[tuple[Any, ...]]:
         """Runs one statement with `$n` parameters. Without `prepare` it is planned anew for its values."""
         async with self._room:
-            cursor = self._idle.pop() if self._idle else psycopg.AsyncRawCursor(await self.connect())
+            cursor = self._idle.pop() if self._idle else await self._open()
+            self._busy[cursor] = self._round
             try:
                 await cursor.execute(sql.encode(), values, prepare=prepare, binary=True)
                 found = await cursor.fetchall() if cursor.rownumber is not None else []
+                if cursor not in self._nodes:
+                    raise psycopg.OperationalError("the standby may not have this commit")
             except BaseException as error:
-                await cursor.connection.close()
+                self._drop(cursor)
+                if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
+                    self._drop_idle()
+                    raise psycopg.OperationalError("this Postgres is a standby, or is read-only") from None
                 if isinstance(error, psycopg.OperationalError):
-                    await self.close()
+                    self._drop_idle()
                 raise
+            finally:
+                del self._busy[cursor]
             self._idle.append(cursor)
             return found
 
-    async def close(self) -> None:
+    async def _open(self) -> Cursor:
+        if not self._shut:
+            connection, node = await self._primary.connect()
+            if not self._shut:
+                cursor = psycopg.AsyncRawCursor(connection)
+                self._nodes[cursor] = node
+                connection.add_notice_handler(partial(self._heed, cursor))
+                self._watch = self._watch or asyncio.create_task(self._keep_watch())
+                return cursor
+            await connection.close()
+        raise psycopg.OperationalError("the server is stopping")
+
+    def _heed(self, cursor: Cursor, notice: psycopg.errors.Diagnostic) -> None:
+        # When someone cancels a commit's wait for the standby, Postgres warns and then reports success.
+        if notice.source_function == "SyncRepWaitForLSN":
+            self._nodes.pop(cursor, None)
+
+    async def _keep_watch(self) -> None:
+        """A slow statement on the true primary is left alone: giving up would leave its locks held."""
+        while True:
+            await asyncio.sleep(_STUCK_SECONDS)
+            self._round += 1
+            if not (stuck := {c: began for c, began in self._busy.items() if began < self._round - 1}):
+                continue
+            try:
+                connection, primary = await self._primary.connect(doubting=True)
+                await connection.close()
+            except psycopg.errors.ConnectionTimeout:
+                primary = None
+            except psycopg.Error:
+                continue
+            for cursor, began in stuck.items():
+                if self._busy.get(cursor) == began and self._nodes.get(cursor) != primary:
+                    sever(cursor.connection)
+
+    def _drop(self, cursor: Cursor) -> None:
+        self._nodes.pop(cursor, None)
+        cursor.connection.pgconn.finish()
+
+    def _drop_idle(self) -> None:
         while self._idle:
-            await self._idle.pop().connection.close()
+            self._drop(self._idle.pop())
+
+    async def close(self) -> None:
+        self._drop_idle()
+        watch, self._watch = self._watch, None
+        if watch:
+            watch.cancel()
+
+    async def shut(self) -> None:
+        """Closes for good, and fails the statements that are under way."""
+        self._shut = True
+        for cursor in self._busy:
+            sever(cursor.connection)
+        await self.close()

@@ -5,6 +5,7 @@ sequential scan for good.
 """
 
 from ..core.tables import Tables
+from . import log
 from .database import Database, Texts
 
 _EXACT = """
@@ -22,6 +23,7 @@ where namespace = $1::integer and open and key > $2 and key < $3 order by key li
 _NEWEST = """
 select key from turnkeeper.projections
 where namespace = $1::integer and key > $2 and key < $3 order by key desc limit $4"""
+_ANY = "select true from turnkeeper.projections where namespace = $1::integer order by key limit 1"
 
 _LOADED_AT_ONCE = 20_000
 
@@ -44,6 +46,13 @@ async def load_open(database: Database, namespace: int, tables: Tables) -> None:
             referred = tables.install((), found + await _parts(database, namespace, tables, found))
             await fetch(database, namespace, tables, referred)
             after = found[-1][0]
+
+
+async def are_missing(database: Database, namespace: int) -> bool:
+    """Whether the log has made rows, and none is stored. All work begins with an agent's policy."""
+    if await database.query(_ANY, namespace, prepare=False):
+        return False
+    return any(event.HasField("policy_set") for event in await log.events(database, namespace, 1_000))
 
 
 async def _parts(

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import psycopg
 
-from .database import parameters
+from .primary import parameters
 
 # The newest migration. Knowing it here spares an ordinary start the import of Alembic.
-REVISION = "0001"
+REVISION = "0002"
 OLDEST_POSTGRES = 15
 
 MIGRATIONS = Path(__file__).parent.parent / "migrations"
@@ -53,7 +53,7 @@ def _upgrade(url: str) -> None:
 
     engine = sqlalchemy.create_engine(
         "postgresql+psycopg://",
-        creator=lambda: psycopg.connect(**parameters(url)),
+        creator=lambda: psycopg.connect(**parameters(url), prepare_threshold=None),
         poolclass=sqlalchemy.NullPool,
     )
     try:

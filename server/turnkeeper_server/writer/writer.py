@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
+from dataclasses import replace
 
 import psycopg
 
 from turnkeeper.v1 import types_pb2 as pb
 
-from ..store import namespaces
+from ..store import namespaces, projections
 from ..store.commits import Deposed
 from ..store.database import Database
 from .calls import Backlog, Call, try_again
@@ -16,19 +18,24 @@ from .term import Tainted, Term
 logger = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.2
+MOVING = "The namespace is moving to another server."
+STOPPING = "The server is stopping."
 
 
 class Writer:
-    def __init__(self, database: Database, id: int, name: str) -> None:
+    def __init__(
+        self, database: Database, id: int, name: str, server: str, on_unseated: Callable[[], None]
+    ) -> None:
         self.id, self.name = id, name
         self.position = 0
+        self._server, self._on_unseated = server, on_unseated
+        self._serial = 0
         self._database = database
         self._backlog = Backlog()
         self._term: Term | None = None
         # Why calls are turned away for now.
         self._trouble = ""
         self._stopping = False
-        self._called = asyncio.Event()
         self._followers: list[asyncio.Future[None]] = []
         self.loaded = asyncio.Event()
         self._task = asyncio.create_task(self._run(), name=f"writer of {name}")
@@ -44,8 +51,6 @@ class Writer:
         self._backlog.add(call)
         if self._term:
             self._term.wake()
-        else:
-            self._called.set()
 
     def abandon(self, call: Call) -> None:
         """The caller has gone. What the call has done stays done; its waiting ends."""
@@ -69,23 +74,24 @@ class Writer:
             self._followers.pop().set_result(None)
         self.position = position
 
-    async def stop(self) -> None:
-        self._stopping, self._trouble = True, "The server is stopping."
-        self._called.set()
+    def stop(self, why: str) -> asyncio.Task[None]:
+        """The task ends once a commit that is under way has, and every call has its answer."""
+        self._stopping, self._trouble = True, why
+        self._turn_away(why)
+        self.loaded.set()
         if self._term:
             self._term.stop()
-        await self._task
+        return self._task
 
     async def _run(self) -> None:
         while not self._stopping:
             try:
                 await self._serve_one_term()
             except Deposed:
-                logger.warning("Another writer has namespace %s, or its log was rewound", self.name)
-                # Taking it back unasked would have two idle servers depose each other for ever.
-                if not (self._backlog or self._stopping):
-                    self._called.clear()
-                    await self._called.wait()
+                if not self._stopping:
+                    logger.warning("Another writer has namespace %s, or its log was rewound", self.name)
+            except psycopg.errors.DiskFull as error:
+                await self._pause("The database's disk is full.", str(error).strip())
             except psycopg.Error as error:
                 await self._pause("The server has lost its database.", str(error).strip())
             except Exception:
@@ -94,7 +100,16 @@ class Writer:
         self._turn_away(self._trouble)
 
     async def _serve_one_term(self) -> None:
-        head = await namespaces.take_over(self._database, self.id)
+        head = await namespaces.take_over(self._database, self.id, self._server)
+        if head is None:
+            self._on_unseated()
+            self._trouble = MOVING
+            return await self._pause(MOVING, "")
+        if head.position and await projections.are_missing(self._database, self.id):
+            self.loaded.set()
+            return await self._pause("Its projections are missing: run `turnkeeper replay --rebuild`.", "")
+        # After a restore, what this process remembers may be ahead of both the log and the clock.
+        head = replace(head, serial=max(head.serial, self._serial))
         term = Term(self._database, self.id, self.name, head, self._backlog, self._committed)
         await term.load()
         if self._stopping:
@@ -109,7 +124,7 @@ class Writer:
             term.unanswered.difference_update(tainted.others)
             self._backlog.put_back(tainted.others)
         finally:
-            self._term = None
+            self._term, self._serial = None, term.state.serial
             refusal = try_again(
                 pb.REASON_UNAVAILABLE, self._trouble or "The namespace's writer is reloading."
             )

@@ -16,13 +16,15 @@ from turnkeeper.v1 import types_pb2 as turnkeeper_dot_v1_dot_types__pb2
 from turnkeeper.v1 import views_pb2 as turnkeeper_dot_v1_dot_views__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19turnkeeper/v1/admin.proto\x12\rturnkeeper.v1\x1a\x19turnkeeper/v1/types.proto\x1a\x19turnkeeper/v1/views.proto\"W\n\x10SetPolicyRequest\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12%\n\x06policy\x18\x02 \x01(\x0b\x32\x15.turnkeeper.v1.Policy\x12\r\n\x05unset\x18\x03 \x03(\t\"8\n\x11SetPolicyResponse\x12#\n\x05\x61gent\x18\x01 \x01(\x0b\x32\x14.turnkeeper.v1.Agent\"-\n\nTargetRule\x12\x0f\n\x07pattern\x18\x01 \x01(\t\x12\x0e\n\x06\x61gents\x18\x02 \x03(\t\"O\n\x14SetTargetRuleRequest\x12\'\n\x04rule\x18\x01 \x01(\x0b\x32\x19.turnkeeper.v1.TargetRule\x12\x0e\n\x06remove\x18\x02 \x01(\x08\"A\n\x15SetTargetRuleResponse\x12(\n\x05rules\x18\x01 \x03(\x0b\x32\x19.turnkeeper.v1.TargetRule\"\"\n\x0eReleaseRequest\x12\x10\n\x08\x64ispatch\x18\x01 \x01(\t\":\n\x0fReleaseResponse\x12\'\n\x07receipt\x18\x01 \x01(\x0b\x32\x16.turnkeeper.v1.Receipt\"&\n\x16\x43reateNamespaceRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\'\n\x17\x43reateNamespaceResponse\x12\x0c\n\x04name\x18\x01 \x01(\t2\xe6\x02\n\x0c\x41\x64minService\x12N\n\tSetPolicy\x12\x1f.turnkeeper.v1.SetPolicyRequest\x1a .turnkeeper.v1.SetPolicyResponse\x12Z\n\rSetTargetRule\x12#.turnkeeper.v1.SetTargetRuleRequest\x1a$.turnkeeper.v1.SetTargetRuleResponse\x12H\n\x07Release\x12\x1d.turnkeeper.v1.ReleaseRequest\x1a\x1e.turnkeeper.v1.ReleaseResponse\x12`\n\x0f\x43reateNamespace\x12%.turnkeeper.v1.CreateNamespaceRequest\x1a&.turnkeeper.v1.CreateNamespaceResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19turnkeeper/v1/admin.proto\x12\rturnkeeper.v1\x1a\x19turnkeeper/v1/types.proto\x1a\x19turnkeeper/v1/views.proto\"W\n\x10SetPolicyRequest\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12%\n\x06policy\x18\x02 \x01(\x0b\x32\x15.turnkeeper.v1.Policy\x12\r\n\x05unset\x18\x03 \x03(\t\"8\n\x11SetPolicyResponse\x12#\n\x05\x61gent\x18\x01 \x01(\x0b\x32\x14.turnkeeper.v1.Agent\"-\n\nTargetRule\x12\x0f\n\x07pattern\x18\x01 \x01(\t\x12\x0e\n\x06\x61gents\x18\x02 \x03(\t\"O\n\x14SetTargetRuleRequest\x12\'\n\x04rule\x18\x01 \x01(\x0b\x32\x19.turnkeeper.v1.TargetRule\x12\x0e\n\x06remove\x18\x02 \x01(\x08\"A\n\x15SetTargetRuleResponse\x12(\n\x05rules\x18\x01 \x03(\x0b\x32\x19.turnkeeper.v1.TargetRule\"\"\n\x0eReleaseRequest\x12\x10\n\x08\x64ispatch\x18\x01 \x01(\t\":\n\x0fReleaseResponse\x12\'\n\x07receipt\x18\x01 \x01(\x0b\x32\x16.turnkeeper.v1.Receipt\"&\n\x16\x43reateNamespaceRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\'\n\x17\x43reateNamespaceResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\">\n\x15ListNamespacesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"_\n\x16ListNamespacesResponse\x12,\n\nnamespaces\x18\x01 \x03(\x0b\x32\x18.turnkeeper.v1.Namespace\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\")\n\tNamespace\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06writer\x18\x02 \x01(\t\"\x81\x01\n\x03Key\x12\x0c\n\x04name\x18\x01 \x01(\t\x12!\n\x04role\x18\x02 \x01(\x0e\x32\x13.turnkeeper.v1.Role\x12\x11\n\tnamespace\x18\x03 \x01(\t\x12\x0e\n\x06\x61gents\x18\x04 \x03(\t\x12\x12\n\ncreated_at\x18\x05 \x01(\x03\x12\x12\n\nrevoked_at\x18\x06 \x01(\x03\"\x7f\n\x10\x43reateKeyRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12!\n\x04role\x18\x02 \x01(\x0e\x32\x13.turnkeeper.v1.Role\x12\x0e\n\x06\x61gents\x18\x03 \x03(\t\x12\x16\n\x0e\x61ll_namespaces\x18\x04 \x01(\x08\x12\x12\n\nrequest_id\x18\x05 \x01(\t\"D\n\x11\x43reateKeyResponse\x12\x1f\n\x03key\x18\x01 \x01(\x0b\x32\x12.turnkeeper.v1.Key\x12\x0e\n\x06secret\x18\x02 \x01(\t\"P\n\x0fListKeysRequest\x12\x16\n\x0e\x61ll_namespaces\x18\x01 \x01(\x08\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"M\n\x10ListKeysResponse\x12 \n\x04keys\x18\x01 \x03(\x0b\x32\x12.turnkeeper.v1.Key\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"8\n\x10RevokeKeyRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x16\n\x0e\x61ll_namespaces\x18\x02 \x01(\x08\"4\n\x11RevokeKeyResponse\x12\x1f\n\x03key\x18\x01 \x01(\x0b\x32\x12.turnkeeper.v1.Key\"\x12\n\x10GetCallerRequest\"G\n\x11GetCallerResponse\x12\x1f\n\x03key\x18\x01 \x01(\x0b\x32\x12.turnkeeper.v1.Key\x12\x11\n\tnamespace\x18\x02 \x01(\t*`\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\x11\n\rROLE_OPERATOR\x10\x01\x12\r\n\tROLE_USER\x10\x02\x12\x0f\n\x0bROLE_WORKER\x10\x03\x12\x0f\n\x0bROLE_READER\x10\x04\x32\x82\x06\n\x0c\x41\x64minService\x12N\n\tSetPolicy\x12\x1f.turnkeeper.v1.SetPolicyRequest\x1a .turnkeeper.v1.SetPolicyResponse\x12Z\n\rSetTargetRule\x12#.turnkeeper.v1.SetTargetRuleRequest\x1a$.turnkeeper.v1.SetTargetRuleResponse\x12H\n\x07Release\x12\x1d.turnkeeper.v1.ReleaseRequest\x1a\x1e.turnkeeper.v1.ReleaseResponse\x12`\n\x0f\x43reateNamespace\x12%.turnkeeper.v1.CreateNamespaceRequest\x1a&.turnkeeper.v1.CreateNamespaceResponse\x12]\n\x0eListNamespaces\x12$.turnkeeper.v1.ListNamespacesRequest\x1a%.turnkeeper.v1.ListNamespacesResponse\x12N\n\tCreateKey\x12\x1f.turnkeeper.v1.CreateKeyRequest\x1a .turnkeeper.v1.CreateKeyResponse\x12K\n\x08ListKeys\x12\x1e.turnkeeper.v1.ListKeysRequest\x1a\x1f.turnkeeper.v1.ListKeysResponse\x12N\n\tRevokeKey\x12\x1f.turnkeeper.v1.RevokeKeyRequest\x1a .turnkeeper.v1.RevokeKeyResponse\x12N\n\tGetCaller\x12\x1f.turnkeeper.v1.GetCallerRequest\x1a .turnkeeper.v1.GetCallerResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'turnkeeper.v1.admin_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
+  _globals['_ROLE']._serialized_start=1518
+  _globals['_ROLE']._serialized_end=1614
   _globals['_SETPOLICYREQUEST']._serialized_start=98
   _globals['_SETPOLICYREQUEST']._serialized_end=185
   _globals['_SETPOLICYRESPONSE']._serialized_start=187
@@ -41,6 +43,30 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_CREATENAMESPACEREQUEST']._serialized_end=574
   _globals['_CREATENAMESPACERESPONSE']._serialized_start=576
   _globals['_CREATENAMESPACERESPONSE']._serialized_end=615
-  _globals['_ADMINSERVICE']._serialized_start=618
-  _globals['_ADMINSERVICE']._serialized_end=976
+  _globals['_LISTNAMESPACESREQUEST']._serialized_start=617
+  _globals['_LISTNAMESPACESREQUEST']._serialized_end=679
+  _globals['_LISTNAMESPACESRESPONSE']._serialized_start=681
+  _globals['_LISTNAMESPACESRESPONSE']._serialized_end=776
+  _globals['_NAMESPACE']._serialized_start=778
+  _globals['_NAMESPACE']._serialized_end=819
+  _globals['_KEY']._serialized_start=822
+  _globals['_KEY']._serialized_end=951
+  _globals['_CREATEKEYREQUEST']._serialized_start=953
+  _globals['_CREATEKEYREQUEST']._serialized_end=1080
+  _globals['_CREATEKEYRESPONSE']._serialized_start=1082
+  _globals['_CREATEKEYRESPONSE']._serialized_end=1150
+  _globals['_LISTKEYSREQUEST']._serialized_start=1152
+  _globals['_LISTKEYSREQUEST']._serialized_end=1232
+  _globals['_LISTKEYSRESPONSE']._serialized_start=1234
+  _globals['_LISTKEYSRESPONSE']._serialized_end=1311
+  _globals['_REVOKEKEYREQUEST']._serialized_start=1313
+  _globals['_REVOKEKEYREQUEST']._serialized_end=1369
+  _globals['_REVOKEKEYRESPONSE']._serialized_start=1371
+  _globals['_REVOKEKEYRESPONSE']._serialized_end=1423
+  _globals['_GETCALLERREQUEST']._serialized_start=1425
+  _globals['_GETCALLERREQUEST']._serialized_end=1443
+  _globals['_GETCALLERRESPONSE']._serialized_start=1445
+  _globals['_GETCALLERRESPONSE']._serialized_end=1516
+  _globals['_ADMINSERVICE']._serialized_start=1617
+  _globals['_ADMINSERVICE']._serialized_end=2387
 # @@protoc_insertion_point(module_scope)

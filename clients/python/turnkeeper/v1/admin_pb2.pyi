@@ -7,12 +7,48 @@ import builtins
 import collections.abc
 import google.protobuf.descriptor
 import google.protobuf.internal.containers
+import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
+import sys
 import turnkeeper.v1.types_pb2
 import turnkeeper.v1.views_pb2
 import typing
 
+if sys.version_info >= (3, 10):
+    import typing as typing_extensions
+else:
+    import typing_extensions
+
 DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
+
+class _Role:
+    ValueType: typing_extensions.TypeAlias = builtins.int
+    V: typing_extensions.TypeAlias = ValueType
+
+class _RoleEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Role.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    ROLE_UNSPECIFIED: _Role.ValueType  # 0
+    ROLE_OPERATOR: _Role.ValueType  # 1
+    """Everything: policies, keys, resolving effects, erasure."""
+    ROLE_USER: _Role.ValueType  # 2
+    """A person: sends, cancels, releases and reads. Serves no agent."""
+    ROLE_WORKER: _Role.ValueType  # 3
+    """Serves agents and sends as them, never as a person."""
+    ROLE_READER: _Role.ValueType  # 4
+    """Reads all but bodies, and changes nothing."""
+
+class Role(_Role, metaclass=_RoleEnumTypeWrapper): ...
+
+ROLE_UNSPECIFIED: Role.ValueType  # 0
+ROLE_OPERATOR: Role.ValueType  # 1
+"""Everything: policies, keys, resolving effects, erasure."""
+ROLE_USER: Role.ValueType  # 2
+"""A person: sends, cancels, releases and reads. Serves no agent."""
+ROLE_WORKER: Role.ValueType  # 3
+"""Serves agents and sends as them, never as a person."""
+ROLE_READER: Role.ValueType  # 4
+"""Reads all but bodies, and changes nothing."""
+global___Role = Role
 
 @typing.final
 class SetPolicyRequest(google.protobuf.message.Message):
@@ -184,3 +220,267 @@ class CreateNamespaceResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["name", b"name"]) -> None: ...
 
 global___CreateNamespaceResponse = CreateNamespaceResponse
+
+@typing.final
+class ListNamespacesRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PAGE_SIZE_FIELD_NUMBER: builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    page_size: builtins.int
+    """100 by default and 1,000 at most."""
+    page_token: builtins.str
+    def __init__(
+        self,
+        *,
+        page_size: builtins.int = ...,
+        page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["page_size", b"page_size", "page_token", b"page_token"]) -> None: ...
+
+global___ListNamespacesRequest = ListNamespacesRequest
+
+@typing.final
+class ListNamespacesResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAMESPACES_FIELD_NUMBER: builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    next_page_token: builtins.str
+    @property
+    def namespaces(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Namespace]:
+        """By name."""
+
+    def __init__(
+        self,
+        *,
+        namespaces: collections.abc.Iterable[global___Namespace] | None = ...,
+        next_page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["namespaces", b"namespaces", "next_page_token", b"next_page_token"]) -> None: ...
+
+global___ListNamespacesResponse = ListNamespacesResponse
+
+@typing.final
+class Namespace(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    WRITER_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    writer: builtins.str
+    """The address of the server that writes it. Empty while none does."""
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        writer: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name", "writer", b"writer"]) -> None: ...
+
+global___Namespace = Namespace
+
+@typing.final
+class Key(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    ROLE_FIELD_NUMBER: builtins.int
+    NAMESPACE_FIELD_NUMBER: builtins.int
+    AGENTS_FIELD_NUMBER: builtins.int
+    CREATED_AT_FIELD_NUMBER: builtins.int
+    REVOKED_AT_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    """Stamped on all that the key sends. Up to 63 letters, digits, `_`, `-`, `.` and `@`. Case is ignored.
+    A name is never used twice, so the log always says which key it was.
+    """
+    role: global___Role.ValueType
+    namespace: builtins.str
+    """Empty for a key that is for all namespaces."""
+    created_at: builtins.int
+    """Microseconds since 1970."""
+    revoked_at: builtins.int
+    """0 while the key is good."""
+    @property
+    def agents(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The only agents that a worker's key may serve or call as. Empty means any."""
+
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        role: global___Role.ValueType = ...,
+        namespace: builtins.str = ...,
+        agents: collections.abc.Iterable[builtins.str] | None = ...,
+        created_at: builtins.int = ...,
+        revoked_at: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["agents", b"agents", "created_at", b"created_at", "name", b"name", "namespace", b"namespace", "revoked_at", b"revoked_at", "role", b"role"]) -> None: ...
+
+global___Key = Key
+
+@typing.final
+class CreateKeyRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    ROLE_FIELD_NUMBER: builtins.int
+    AGENTS_FIELD_NUMBER: builtins.int
+    ALL_NAMESPACES_FIELD_NUMBER: builtins.int
+    REQUEST_ID_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    role: global___Role.ValueType
+    all_namespaces: builtins.bool
+    """Needs a key for all namespaces."""
+    request_id: builtins.str
+    """A retry under this id gets a new secret, in place of the one whose answer was lost."""
+    @property
+    def agents(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """With ROLE_WORKER. At most 64."""
+
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        role: global___Role.ValueType = ...,
+        agents: collections.abc.Iterable[builtins.str] | None = ...,
+        all_namespaces: builtins.bool = ...,
+        request_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["agents", b"agents", "all_namespaces", b"all_namespaces", "name", b"name", "request_id", b"request_id", "role", b"role"]) -> None: ...
+
+global___CreateKeyRequest = CreateKeyRequest
+
+@typing.final
+class CreateKeyResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: builtins.int
+    SECRET_FIELD_NUMBER: builtins.int
+    secret: builtins.str
+    """What a client sends as `authorization: Bearer SECRET`."""
+    @property
+    def key(self) -> global___Key: ...
+    def __init__(
+        self,
+        *,
+        key: global___Key | None = ...,
+        secret: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["key", b"key"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["key", b"key", "secret", b"secret"]) -> None: ...
+
+global___CreateKeyResponse = CreateKeyResponse
+
+@typing.final
+class ListKeysRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ALL_NAMESPACES_FIELD_NUMBER: builtins.int
+    PAGE_SIZE_FIELD_NUMBER: builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    all_namespaces: builtins.bool
+    """List the keys that are for all namespaces instead. Needs such a key."""
+    page_size: builtins.int
+    """100 by default and 1,000 at most."""
+    page_token: builtins.str
+    def __init__(
+        self,
+        *,
+        all_namespaces: builtins.bool = ...,
+        page_size: builtins.int = ...,
+        page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["all_namespaces", b"all_namespaces", "page_size", b"page_size", "page_token", b"page_token"]) -> None: ...
+
+global___ListKeysRequest = ListKeysRequest
+
+@typing.final
+class ListKeysResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    KEYS_FIELD_NUMBER: builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    next_page_token: builtins.str
+    @property
+    def keys(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Key]:
+        """By name, revoked ones included."""
+
+    def __init__(
+        self,
+        *,
+        keys: collections.abc.Iterable[global___Key] | None = ...,
+        next_page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["keys", b"keys", "next_page_token", b"next_page_token"]) -> None: ...
+
+global___ListKeysResponse = ListKeysResponse
+
+@typing.final
+class RevokeKeyRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    ALL_NAMESPACES_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    all_namespaces: builtins.bool
+    """The key is one for all namespaces. Needs such a key."""
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        all_namespaces: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["all_namespaces", b"all_namespaces", "name", b"name"]) -> None: ...
+
+global___RevokeKeyRequest = RevokeKeyRequest
+
+@typing.final
+class RevokeKeyResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: builtins.int
+    @property
+    def key(self) -> global___Key: ...
+    def __init__(
+        self,
+        *,
+        key: global___Key | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["key", b"key"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["key", b"key"]) -> None: ...
+
+global___RevokeKeyResponse = RevokeKeyResponse
+
+@typing.final
+class GetCallerRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___GetCallerRequest = GetCallerRequest
+
+@typing.final
+class GetCallerResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: builtins.int
+    NAMESPACE_FIELD_NUMBER: builtins.int
+    namespace: builtins.str
+    """The namespace that this call was in."""
+    @property
+    def key(self) -> global___Key:
+        """Without its times. Absent if the bearer is a run's token."""
+
+    def __init__(
+        self,
+        *,
+        key: global___Key | None = ...,
+        namespace: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["key", b"key"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["key", b"key", "namespace", b"namespace"]) -> None: ...
+
+global___GetCallerResponse = GetCallerResponse
