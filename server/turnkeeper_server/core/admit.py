@@ -324,12 +324,13 @@ def _rejoin(state: State, intake: Intake, caller: Dispatch, first: Dispatch) -> 
     if intake.lease is not None:
         subscribed.blocking = False
     if call and (first.finished or subscribed.reply == pb.REPLY_NONE):
-        subscribed = subscriptions.terms(call, first.id)
+        subscribed = call.terms()
     elif first.finished:
-        subscribed = subscriptions.terms(None, first.id)
+        subscribed = ev.Subscribed(reply=pb.REPLY_NONE)
     else:
         subscriptions.require_sound(state, caller, first, subscribed)
-        subscribed.blocking |= bool(call and call.blocking)
+        if call and call.blocking and not subscribed.blocking:
+            subscribed.blocking, subscribed.for_receipt = True, call.for_receipt
     subscribed.callee, subscribed.owned = first.id, bool(call and call.owned)
     subscribed.content_digest = intake.content_digest
     return subscribed

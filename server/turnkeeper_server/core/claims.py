@@ -43,7 +43,7 @@ def blockers(state: State, d: Dispatch) -> Iterator[Block]:
     served = d.agent in state.servers
     if inbox := live.inboxes.get(d.session):
         first = inbox.first(served)
-        if d.state == WAITING and first != d.id and not live.is_due(d):
+        if d.state == WAITING and first != d.id and (d.lease or not live.is_due(d)):
             yield Block(pb.BLOCKER_KIND_JOIN, live.missing.of(d.id))
             return
         if inbox.running:

@@ -16,8 +16,8 @@ from .refusals import Refusal, quoted
 from .rows import CANCELLED, WAITING, Dispatch, Subscription
 from .state import State
 
-# A dispatch finishes, its next run starts, its live run ends; an agent has a slot free.
-FINISH, START, END, SLOT = "finish", "start", "end", "slot"
+# A dispatch finishes, its next run starts, its live run ends, its message is read; an agent has a slot free.
+FINISH, START, END, READ, SLOT = "finish", "start", "end", "read", "slot"
 Goal = tuple[str, str]
 
 _NAMED = 8
@@ -25,16 +25,27 @@ _SWEEP_SECONDS = 1.0
 _WAITS_SWEPT_PER_SECOND = 2_000
 
 
+def _goal(callee: str, for_receipt: bool) -> Goal:
+    return (READ if for_receipt else FINISH, callee)
+
+
+def _held_up(caller: str, blocking: bool) -> set[Goal]:
+    return {(FINISH, caller), (END, caller)} if blocking else {(FINISH, caller)}
+
+
 class _Graph:
     def __init__(
-        self, state: State, roots: Iterable[Goal], wait: tuple[Dispatch, Dispatch, bool] | None = None
+        self,
+        state: State,
+        roots: Iterable[Goal],
+        wait: tuple[Dispatch, Dispatch, ev.Subscribed] | None = None,
     ):
-        """`wait` is a call that is not made yet: its caller, its callee, and whether the run blocks on it."""
+        """`wait` is a call that is not made yet: its caller, its callee and its terms."""
         self._state, self._wait = state, wait
         # With the new wait, these goals would need the root. If the root needs them, it is stuck.
         self.closing: set[Goal] = set()
         if wait:
-            self.closing = {(FINISH, wait[0].id), *([(END, wait[0].id)] if wait[2] else [])}
+            self.closing = _held_up(wait[0].id, wait[2].blocking)
         self.needs: dict[Goal, list[Goal]] = {}
         frontier = list(roots)
         while frontier:
@@ -55,14 +66,18 @@ class _Graph:
         if kind == SLOT:
             holders = live.slots.of(id)
             unblocked = any(
-                holder not in live.blocked and (END, holder) not in self.closing for holder in holders
+                not (live.is_blocked(holder) or (END, holder) in self.closing) for holder in holders
             )
             return [] if unblocked else [(END, holder) for holder in holders]
         d = self.dispatch(id)
         if d is None or d.finished:
             return []
         if kind == END:
-            return [(FINISH, callee) for callee in live.blocked.of(id)]
+            return [
+                _goal(call.callee, call.for_receipt) for call in live.blocked.of(id).values()
+            ] + self._borrowers(d)
+        if kind == READ:
+            return self._needs_to_be_read(d)
         if kind == START:
             return self._needs_to_start(d)
         if reader := d.host or d.report_to:
@@ -71,6 +86,22 @@ class _Graph:
         if d.live_run:
             return [(END, id), *joined]
         return joined if d.lease and d.state == WAITING else [(START, id), *joined]
+
+    def _borrowers(self, d: Dispatch) -> list[Goal]:
+        """No wait returns before the runs to which a hold has passed have ended."""
+        assert d.run
+        live = self._state.live
+        chains = ((*hold.lenders, hold.run) for hold in live.lent.of(d.run.id).values())
+        runs = (run for chain in chains for run in chain[chain.index(d.run.id) + 1 :])
+        return [(END, ids.dispatch_of(run)) for run in runs if run in live.runs]
+
+    def _needs_to_be_read(self, d: Dispatch) -> list[Goal]:
+        if d.consumed_at:
+            return []
+        if d.report_to:
+            return [(FINISH, d.report_to)]
+        reading = d.offered_to or (d.run.id if d.run and d.live_run else "")
+        return [(END, ids.dispatch_of(reading)) if reading else (START, d.id)]
 
     def _needs_to_start(self, d: Dispatch) -> list[Goal]:
         live = self._state.live
@@ -87,7 +118,8 @@ class _Graph:
                     same_lane = other.lane == d.lane and not (d.lease or other.lease or d.state == WAITING)
                     needs.append((FINISH if same_lane else START, other.id))
             elif block.kind == pb.BLOCKER_KIND_TARGET:
-                hold, lending = live.held[block.target], self._runs_waiting_for(d)
+                hold = live.held[block.target]
+                lending = () if targets.stays_open(self._state, hold) else self._runs_waiting_for(d)
                 for run in (hold.run, *reversed(hold.lenders)):
                     if run in lending:
                         break
@@ -98,10 +130,10 @@ class _Graph:
     def _runs_waiting_for(self, d: Dispatch) -> set[str]:
         runs = targets.runs_waiting_for(self._state, d)
         if self._wait:
-            caller, callee, blocking = self._wait
-            if d is callee or callee.id in targets.waiting_for(self._state, d):
+            caller, callee, terms = self._wait
+            if not terms.for_receipt and (d is callee or callee.id in targets.waiting_for(self._state, d)):
                 runs |= targets.runs_waiting_for(self._state, caller)
-                if blocking and caller.run:
+                if terms.blocking and caller.run:
                     runs.add(caller.run.id)
         return runs
 
@@ -151,12 +183,11 @@ def _told(cycle: list[Dispatch]) -> str:
     )
 
 
-def refusal(
-    state: State, caller: Dispatch, callee: Dispatch, blocking: bool, goal: str = FINISH
-) -> Refusal | None:
+def refusal(state: State, caller: Dispatch, callee: Dispatch, terms: ev.Subscribed) -> Refusal | None:
     """The refusal for a new wait that would close a cycle."""
-    graph = _Graph(state, [(goal, callee.id)], (caller, callee, blocking))
-    cycle = graph.cycle((goal, callee.id), graph.closing)
+    goal = _goal(callee.id, terms.for_receipt)
+    graph = _Graph(state, [goal], (caller, callee, terms))
+    cycle = graph.cycle(goal, graph.closing)
     if cycle is None:
         return None
     members = [d.id for d in cycle if d.id != ids.UNBORN]
@@ -172,24 +203,42 @@ def watch(state: State) -> None:
 
 
 def _sweep(state: State) -> None:
-    state.deadlock_timer = None
     live = state.live
-    calls = [
-        call for index in (live.missing, live.blocked) for group in index.values() for call in group.values()
+    waits = [
+        (call, (FINISH, call.callee), False) for calls in live.missing.values() for call in calls.values()
     ]
-    graph = _Graph(state, [(FINISH, call.callee) for call in calls])
-    for call in sorted(calls, key=lambda call: -call.position) if graph.stuck else ():
-        ends = {(FINISH, call.caller), *([(END, call.caller)] if call.blocking else [])}
-        if cycle := graph.cycle((FINISH, call.callee), ends):
-            _fail(state, call, _told(cycle))
+    for calls in live.blocked.values():
+        waits += [(call, _goal(call.callee, call.for_receipt), True) for call in calls.values()]
+    graph = _Graph(state, [goal for _, goal, _ in waits])
+    state.deadlock_timer = None
+    for call, goal, blocking in sorted(waits, key=lambda wait: -wait[0].position) if graph.stuck else ():
+        if cycle := graph.cycle(goal, _held_up(call.caller, blocking)):
+            if goal[0] == READ:
+                _interrupt(state, call)
+            else:
+                _fail(state, call, _told(cycle))
             state.deadlock_timer = state.after(0, partial(_sweep, state))
             return
     watch(state)
+
+
+def _interrupt(state: State, call: Subscription) -> None:
+    """A wait for a receipt fails alone: it is refused as it tries to go on, and the outcome still comes."""
+    subscribed = call.terms()
+    subscribed.blocking = subscribed.for_receipt = False
+    state.emit(ev.Event(dispatch=call.caller, subscribed=subscribed))
+    state.stir(call.callee)
 
 
 def _fail(state: State, call: Subscription, reason: str) -> None:
     routed = ev.OutcomeRouted(callee=call.callee, route=ev.ROUTE_DEADLOCK, reason=reason)
     state.emit(ev.Event(dispatch=call.caller, outcome_routed=routed))
     callee = state.live.dispatches[call.callee]
-    if call.owned and callee.run is None and not callee.host:
+    # Work that was sent with no reply asked for is wanted with or without this wait.
+    if (
+        call.owned
+        and callee.run is None
+        and not callee.host
+        and (call.reply != pb.REPLY_NONE or callee.lease)
+    ):
         outcomes.finish(state, callee, CANCELLED, reason)

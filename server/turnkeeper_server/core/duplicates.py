@@ -23,7 +23,11 @@ def request_key(intake: Intake, scope: str) -> str:
 
 def by_request_id(state: State, intake: Intake, request: str) -> Dispatch | None:
     row = state.requests[request] if request else None
-    if row is None or state.now - row.at > _REQUEST_ID_MICROSECONDS:
+    if row is None:
+        return None
+    first = state.dispatches.row(row.dispatch)
+    # A call may wait for days before it has to be retried, so the day starts when its work ends.
+    if first.finished and state.now - max(row.at, first.answered_at) > _REQUEST_ID_MICROSECONDS:
         return None
     if row.digest != intake.request_digest:
         raise Refusal(
@@ -33,7 +37,6 @@ def by_request_id(state: State, intake: Intake, request: str) -> Dispatch | None
             "Give each call its own id, and repeat one only to retry.",
             dispatch=row.dispatch,
         )
-    first = state.dispatches.row(row.dispatch)
     # An Enter whose connection broke has withdrawn, so its retry queues anew.
     withdrawn = first.lease and first.state == CANCELLED and not (first.ended_by or first.delivered_at)
     return None if withdrawn and not first.after else first

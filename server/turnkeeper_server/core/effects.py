@@ -62,6 +62,8 @@ def begin(state: State, ticket: Ticket, request: api.BeginEffectRequest) -> api.
     begun.effect, begun.run, begun.request_id = id, run.id, request_id
     if digest:
         begun.digest = digest
+    if effect and effect.state == UNKNOWN:
+        begun.idempotent = request.idempotent
     state.emit(event)
     if state.now - run.started_at > 1_000_000:
         state.activity_of(run.id).active_at = state.now

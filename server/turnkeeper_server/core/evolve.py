@@ -147,6 +147,7 @@ def _subscribed(state: Projection, event: ev.Event) -> None:
     call = state.subscription(caller, callee.id) or rows.Subscription(caller.id, callee.id, event.position, 0)
     call.reply, call.blocking, call.owned = subscribed.reply, subscribed.blocking, subscribed.owned
     call.steer_reply, call.exchanges = subscribed.steer_reply, subscribed.exchanges
+    call.for_receipt = subscribed.for_receipt
     if subscribed.content_digest and caller.run:
         call.content_digest = subscribed.content_digest
         call.run, call.wake = caller.run.id, caller.run.wake
@@ -166,7 +167,7 @@ def _outcome_routed(state: Projection, event: ev.Event) -> None:
     caller = state.dispatches.row(event.dispatch)
     call = state.subscription(caller, routed.callee)
     assert call
-    call.route, call.blocking = routed.route, False
+    call.route, call.blocking, call.for_receipt = routed.route, False, False
     call.reason = routed.reason or call.reason
     _save_call(state, caller, call)
 
@@ -458,4 +459,5 @@ EVOLVE: dict[str, Callable[[Projection, ev.Event], None]] = {
     "late_result": _evidence_only,
     "refused": _evidence_only,
     "noted": _evidence_only,
+    "erased": _evidence_only,
 }

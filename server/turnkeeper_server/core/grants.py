@@ -1,6 +1,7 @@
 """Starting runs: the oldest dispatch that can start, again and again."""
 
 from collections.abc import Hashable
+from functools import partial
 from heapq import heappop, heappush
 
 from turnkeeper.v1 import events_pb2 as ev
@@ -74,7 +75,8 @@ def step(state: State) -> bool:
     try:
         _consider(state, id)
     except Cold:
-        heappush(candidates, id)
+        # Among the candidates again it could lose its turn, and the cache would decide who starts.
+        state.chores.append(partial(_consider, state, id))
         raise
     return True
 
@@ -141,7 +143,7 @@ def _will_start(state: State, d: Dispatch) -> bool:
     """
     passing = (pb.BLOCKER_KIND_SLOT, pb.BLOCKER_KIND_TARGET, pb.BLOCKER_KIND_RESERVED)
     return all(
-        block.kind in passing and not any(other in state.live.blocked for other in block.others)
+        block.kind in passing and not any(map(state.live.is_blocked, block.others))
         for block in claims.blockers(state, d)
     )
 

@@ -97,10 +97,9 @@ def _describe(state: State, ticket: Ticket, id: str, given: api.Lease) -> Lease:
 
     for agent, values in offers.items():
         agents.declare(state, agent, values, ticket.caller.key_name)
-    usual = known.term if known else policy.DEFAULT.lease_seconds
-    lease = _extend(
-        state, id, term or min((state.policies.of(a).lease_seconds for a in offers), default=usual)
-    )
+    # A lease keeps the term that its runs were logged with: its worker may not hear of a new one.
+    terms = [known.term] if known else [state.policies.of(agent).lease_seconds for agent in offers]
+    lease = _extend(state, id, term or min(terms, default=policy.DEFAULT.lease_seconds))
     lease.description, lease.worker, lease.capacity = description, worker, given.capacity
     _serve(state, lease, {agent: values.get("attempts", 0) for agent, values in offers.items()})
     return lease

@@ -103,9 +103,11 @@ class Live:
             self.tie(d, unfinished)
         if unfinished:
             return
-        if id in self.unread or id in self.blocked:
+        if id in self.unread or id in self.blocked or self.lent:
             for calls in (self.unread, self.missing, self.blocked):
                 calls.pop(id, None)
+            if run := d.live_run:
+                self._place_work(d, run)
         if over:
             del self.dispatches[id], inbox.members[id]
             self._belong(d, False)
@@ -139,8 +141,15 @@ class Live:
         self.leased.mark(run.lease, d.id, d, live)
         self._place_work(d, run)
 
+    def is_blocked(self, id: str) -> bool:
+        """Whether its run is in a wait. One that has passed a hold on is, until it has that back."""
+        d = self.dispatches.get(id)
+        if d is None or d.finished or d.run is None or d.run.end:
+            return False
+        return id in self.blocked or d.run.id in self.lent
+
     def _place_work(self, d: Dispatch, run: Run) -> None:
-        working = not run.end and d.id not in self.blocked
+        working = not run.end and not ((self.blocked or self.lent) and self.is_blocked(d.id))
         self.working.mark(run.lease, d.id, d, working)
         if d.was_lost:
             self.retried.mark(run.lease, d.id, d, working)
@@ -164,3 +173,5 @@ class Live:
         self.holds.mark(target.run, target.name, target, member)
         for lender in target.lenders:
             self.lent.mark(lender, target.name, target, member)
+            if (d := self.runs.get(lender)) and d.run:
+                self._place_work(d, d.run)

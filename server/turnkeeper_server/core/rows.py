@@ -6,6 +6,7 @@ end, with a default, and never change a default.
 
 from msgspec import Struct
 
+from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import types_pb2 as pb
 
 PENDING = pb.DISPATCH_STATE_PENDING
@@ -197,6 +198,19 @@ class Subscription(Row):
     wake: int = 0
     route: int = 0
     reason: str = ""
+    for_receipt: bool = False
+
+    def terms(self) -> ev.Subscribed:
+        """The event that would leave it as it is."""
+        return ev.Subscribed(
+            callee=self.callee,
+            reply=self.reply,
+            blocking=self.blocking,
+            for_receipt=self.for_receipt,
+            owned=self.owned,
+            steer_reply=self.steer_reply,
+            exchanges=self.exchanges,
+        )
 
 
 class Effect(Row):

@@ -8,20 +8,6 @@ from .rows import Dispatch, Subscription
 from .state import State
 
 
-def terms(call: Subscription | None, callee: str) -> ev.Subscribed:
-    """The event that would leave a subscription as it is."""
-    if call is None:
-        return ev.Subscribed(callee=callee, reply=pb.REPLY_NONE)
-    return ev.Subscribed(
-        callee=callee,
-        reply=call.reply,
-        blocking=call.blocking,
-        owned=call.owned,
-        steer_reply=call.steer_reply,
-        exchanges=call.exchanges,
-    )
-
-
 def subscribe(state: State, caller: Dispatch, subscribed: ev.Subscribed) -> None:
     state.emit(ev.Event(dispatch=caller.id, subscribed=subscribed))
 
@@ -30,29 +16,25 @@ def route(state: State, caller: Dispatch, callee: str, way: int) -> None:
     state.emit(ev.Event(dispatch=caller.id, outcome_routed=ev.OutcomeRouted(callee=callee, route=way)))
 
 
-def require_no_cycle(
-    state: State, caller: Dispatch, callee: Dispatch, blocking: bool, goal: str = deadlocks.FINISH
-) -> None:
-    if refusal := deadlocks.refusal(state, caller, callee, blocking, goal):
+def require_sound(state: State, caller: Dispatch, callee: Dispatch, subscribed: ev.Subscribed) -> None:
+    waits = subscribed.blocking or subscribed.reply == pb.REPLY_JOIN
+    if waits and (refusal := deadlocks.refusal(state, caller, callee, subscribed)):
         assert caller.run
         raise credentials.logged(
             state, refusal, caller, run=caller.run.id, other=refusal.proto.ids["dispatch"]
         )
 
 
-def require_sound(state: State, caller: Dispatch, callee: Dispatch, subscribed: ev.Subscribed) -> None:
-    if subscribed.blocking or subscribed.reply == pb.REPLY_JOIN:
-        require_no_cycle(state, caller, callee, subscribed.blocking)
-
-
-def block(state: State, caller: Dispatch, callee: Dispatch) -> None:
-    """The caller's run starts to wait for an outcome."""
+def block(state: State, caller: Dispatch, callee: Dispatch, for_receipt: bool = False) -> None:
+    """The caller's run starts to wait for an outcome, or only for a stage of the receipt."""
     call = state.subscription(caller, callee.id)
-    if callee.finished or (call and (call.blocking or call.route == ev.ROUTE_DEADLOCK)):
+    if callee.finished or (call and call.route == ev.ROUTE_DEADLOCK):
         return
-    subscribed = terms(call, callee.id)
-    subscribed.blocking = True
-    if subscribed.reply == pb.REPLY_INBOX:
+    if call and call.blocking and (for_receipt or not call.for_receipt):
+        return
+    subscribed = call.terms() if call else ev.Subscribed(callee=callee.id, reply=pb.REPLY_NONE)
+    subscribed.blocking, subscribed.for_receipt = True, for_receipt
+    if subscribed.reply == pb.REPLY_INBOX and not for_receipt:
         # The wait returns the outcome, so a message with it too would be an echo.
         subscribed.reply = pb.REPLY_INLINE
     require_sound(state, caller, callee, subscribed)
@@ -60,10 +42,10 @@ def block(state: State, caller: Dispatch, callee: Dispatch) -> None:
 
 
 def detach(state: State, caller: Dispatch, call: Subscription) -> None:
-    """The run no longer waits, and has not acknowledged. What was inline is now joined."""
+    """The run no longer waits for the outcome, and has not acknowledged. What was inline is now joined."""
     if call.blocking or call.reply == pb.REPLY_INLINE:
-        subscribed = terms(call, call.callee)
-        subscribed.blocking = False
+        subscribed = call.terms()
+        subscribed.blocking = subscribed.for_receipt = False
         if call.reply == pb.REPLY_INLINE:
             subscribed.reply = pb.REPLY_JOIN
         subscribe(state, caller, subscribed)

@@ -29,7 +29,8 @@ def waiting_for(state: State, d: Dispatch) -> dict[str, bool]:
     while frontier:
         callee = frontier.pop()
         for id in callee.subscribers:
-            blocked = callee.id in live.blocked.of(id)
+            # A wait for a receipt would return while the callee still had the hold.
+            blocked = (call := live.blocked.of(id).get(callee.id)) is not None and not call.for_receipt
             if blocked or callee.id in live.missing.of(id):
                 if id not in found:
                     frontier.append(live.dispatches[id])
@@ -44,6 +45,15 @@ def runs_waiting_for(state: State, d: Dispatch) -> set[str]:
 
 def passes_to(state: State, hold: Target, d: Dispatch) -> bool:
     return bool(d.subscribers) and not hold.unreported and hold.run in runs_waiting_for(state, d)
+
+
+def stays_open(state: State, hold: Target) -> bool:
+    """Its live holder has left an effect open there past the timeout, so the hold is not about to pass."""
+    if not hold.unreported or hold.run not in state.live.runs:
+        return False
+    timeout = state.policies.of(hold.agent).effect_timeout_seconds
+    effects = filter(None, map(state.effect, hold.unreported))
+    return any(state.remaining(effect.begun_at, timeout) <= 0 for effect in effects)
 
 
 def take(state: State, d: Dispatch, run: str, name: str) -> None:
@@ -111,6 +121,9 @@ def review(state: State, name: str, timed_out_fence: int = 0) -> None:
     live = state.live
     hold = live.held.get(name)
     if hold is None or hold.run in live.runs:
+        return
+    if hold.unreported and not hold.closed_at:
+        # Its run has only just ended. What that left open is about to be logged, which brings us here again.
         return
     if hold.unreported and timed_out_fence != hold.fence:
         remaining = state.remaining(hold.closed_at, hold.closed_seconds)

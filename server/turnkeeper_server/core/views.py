@@ -273,7 +273,7 @@ def is_silent(state: State, d: Dispatch) -> bool:
     activity = state.activity.get(d.run.id)
     heard_at = max(d.run.started_at, state.loaded_at, activity.active_at if activity else 0)
     limit = state.policies.of(d.agent).silence_seconds
-    return d.id not in state.live.blocked and 0 < limit * 1e6 <= state.now - heard_at
+    return not state.live.is_blocked(d.id) and 0 < limit * 1e6 <= state.now - heard_at
 
 
 def dispatch(state: State, ticket: Ticket, out: views_pb2.Dispatch, d: Dispatch) -> None:

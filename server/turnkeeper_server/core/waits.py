@@ -8,7 +8,7 @@ from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import keeper_pb2 as api
 from turnkeeper.v1 import types_pb2 as pb
 
-from . import credentials, deadlocks, limits, lookup, outcomes, subscriptions, views
+from . import credentials, limits, lookup, outcomes, subscriptions, views
 from .refusals import Refusal, invalid
 from .rows import CANCELLED, COMPLETED, PENDING, Dispatch
 from .state import State, Ticket
@@ -70,7 +70,7 @@ class _Pending:
 class Wait(_Pending):
     """Answers with a receipt once a dispatch has reached a stage."""
 
-    __slots__ = ("fold", "response_type", "until")
+    __slots__ = ("expired", "fold", "response_type", "until")
 
     def __init__(
         self,
@@ -84,7 +84,7 @@ class Wait(_Pending):
         fold: int = 0,
     ) -> None:
         _Pending.__init__(self, state, ticket, d.id, run, timeout)
-        self.response_type, self.until, self.fold = response_type, until, fold
+        self.response_type, self.until, self.fold, self.expired = response_type, until, fold, False
         if until != api.STAGE_ANSWERED or d.state >= COMPLETED or run:
             state.stirred[self] = None
 
@@ -97,32 +97,43 @@ class Wait(_Pending):
             if reader is None:
                 self._close(credentials.stale(state, self.run).proto)
                 return
-            if until == api.STAGE_ANSWERED and not self._may_return(reader):
+            # The run must have its holds back before it goes on, whatever ends its wait.
+            if until == api.STAGE_ANSWERED and self.run in state.live.lent:
+                return
+            if self._fails_as_deadlock(reader):
                 return
         elif self.run:
             reader = credentials.holder(state, self.run)
-        if d.state >= COMPLETED or (until != api.STAGE_ANSWERED and self._has_reached(d)):
+        if d.state >= COMPLETED:
             self._close(self._response(d, reader))
+        elif self.expired or (until != api.STAGE_ANSWERED and self._has_reached(d)):
+            self._leave(self._response(d, reader))
+        elif reader and until != api.STAGE_ANSWERED and not self.timer:
+            try:
+                subscriptions.block(state, reader, d, for_receipt=True)
+            except Refusal as cycle:
+                self._leave(cycle.proto)
 
     def _has_reached(self, d: Dispatch) -> bool:
         if self.until == api.STAGE_STORED:
             return True
         return bool(d.consumed_at if self.until == api.STAGE_CONSUMED else d.delivered_at)
 
-    def _may_return(self, reader: Dispatch) -> bool:
+    def _fails_as_deadlock(self, reader: Dispatch) -> bool:
         call = self.state.subscription(reader, self.dispatch)
-        if call and call.route == ev.ROUTE_DEADLOCK:
-            subscriptions.route(self.state, reader, self.dispatch, ev.ROUTE_READ)
-            for other in self._alike():
-                other._close(Refusal(pb.REASON_DEADLOCK, call.reason, dispatch=self.dispatch).proto)
+        if call is None or call.route != ev.ROUTE_DEADLOCK:
             return False
-        # The run must have its holds back before it goes on.
-        return self.run not in self.state.live.lent
+        subscriptions.route(self.state, reader, self.dispatch, ev.ROUTE_READ)
+        for other in self._alike():
+            other._close(Refusal(pb.REASON_DEADLOCK, call.reason, dispatch=self.dispatch).proto)
+        return True
 
     def _alike(self) -> list["Wait"]:
-        """The open calls that wait for the same thing, such as a retry beside the call that it retries."""
+        """The open calls that share a wait with this one, such as a retry beside the call that it retries."""
         watchers = self.state.watchers.get(self.dispatch, ())
-        return [w for w in watchers if type(w) is type(self) and (w.run, w.until) == (self.run, self.until)]
+        return [
+            w for w in watchers if type(w) is type(self) and w.run == self.run and w.until != api.STAGE_STORED
+        ]
 
     def _response(self, d: Dispatch, reader: Dispatch | None) -> WithReceipt:
         response = self.response_type()
@@ -136,19 +147,28 @@ class Wait(_Pending):
         return response
 
     def expire(self) -> None:
-        d = self.state.dispatches.row(self.dispatch)
-        self._leave(self._response(d, credentials.holder(self.state, self.run)))
+        self.expired = True
+        self.state.stirred[self] = None
+        self._stop_blocking()
 
     def abandon(self) -> None:
         self._leave(None)
 
     def _leave(self, answer: Message | None) -> None:
         self._close(answer)
+        if self.run and self.until != api.STAGE_STORED:
+            self._stop_blocking()
+
+    def _stop_blocking(self) -> None:
+        """Unblocks the run, unless another of its calls still waits for the outcome."""
         reader = credentials.holder(self.state, self.run)
-        if reader and self.until == api.STAGE_ANSWERED and not self._alike():
-            call = self.state.live.blocked.of(reader.id).get(self.dispatch)
-            if call:
-                subscriptions.detach(self.state, reader, call)
+        call = reader and self.state.live.blocked.of(reader.id).get(self.dispatch)
+        if reader is None or not call or (self.until != api.STAGE_ANSWERED and not call.for_receipt):
+            return
+        if all(other.expired or other.until != api.STAGE_ANSWERED for other in self._alike()):
+            subscriptions.detach(self.state, reader, call)
+            # A wait for a receipt that is still open blocks it again.
+            self.state.stir(self.dispatch)
 
 
 class Turn(Wait):
@@ -210,8 +230,4 @@ def wait(state: State, ticket: Ticket, request: api.WaitRequest) -> None:
     d = lookup.dispatch(state, request.dispatch, request.agent)
     if caller and until == api.STAGE_ANSWERED:
         subscriptions.block(state, caller, d)
-    elif caller and until != api.STAGE_STORED and d.state == PENDING and not (d.offered_to or timeout):
-        subscriptions.require_no_cycle(
-            state, caller, d, True, deadlocks.FINISH if d.report_to else deadlocks.START
-        )
     Wait(state, ticket, api.WaitResponse, d, run.id if run else "", until, timeout)

@@ -88,6 +88,7 @@ class Event(google.protobuf.message.Message):
     SESSION_CLOSED_FIELD_NUMBER: builtins.int
     POLICY_SET_FIELD_NUMBER: builtins.int
     TARGET_RULE_SET_FIELD_NUMBER: builtins.int
+    ERASED_FIELD_NUMBER: builtins.int
     position: builtins.int
     """From 1, with no gaps, in each namespace."""
     at: builtins.int
@@ -150,6 +151,8 @@ class Event(google.protobuf.message.Message):
     def policy_set(self) -> global___PolicySet: ...
     @property
     def target_rule_set(self) -> global___TargetRuleSet: ...
+    @property
+    def erased(self) -> global___Erased: ...
     def __init__(
         self,
         *,
@@ -184,13 +187,14 @@ class Event(google.protobuf.message.Message):
         session_closed: global___SessionClosed | None = ...,
         policy_set: global___PolicySet | None = ...,
         target_rule_set: global___TargetRuleSet | None = ...,
+        erased: global___Erased | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_body_size", b"_body_size", "admitted", b"admitted", "body_size", b"body_size", "consumed", b"consumed", "effect_begun", b"effect_begun", "effect_ended", b"effect_ended", "effect_reused", b"effect_reused", "finished", b"finished", "folded", b"folded", "kind", b"kind", "late_result", b"late_result", "noted", b"noted", "noticed", b"noticed", "offered", b"offered", "outcome_routed", b"outcome_routed", "parked", b"parked", "policy_set", b"policy_set", "refused", b"refused", "requeued", b"requeued", "run_ended", b"run_ended", "run_started", b"run_started", "run_stopped", b"run_stopped", "session_closed", b"session_closed", "session_opened", b"session_opened", "subscribed", b"subscribed", "target_released", b"target_released", "target_rule_set", b"target_rule_set", "target_taken", b"target_taken", "unheld", b"unheld"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_body_size", b"_body_size", "admitted", b"admitted", "at", b"at", "body_size", b"body_size", "consumed", b"consumed", "dispatch", b"dispatch", "effect_begun", b"effect_begun", "effect_ended", b"effect_ended", "effect_reused", b"effect_reused", "finished", b"finished", "folded", b"folded", "kind", b"kind", "late_result", b"late_result", "noted", b"noted", "noticed", b"noticed", "offered", b"offered", "outcome_routed", b"outcome_routed", "parked", b"parked", "policy_set", b"policy_set", "position", b"position", "refused", b"refused", "requeued", b"requeued", "run_ended", b"run_ended", "run_started", b"run_started", "run_stopped", b"run_stopped", "serial", b"serial", "session_closed", b"session_closed", "session_opened", b"session_opened", "subscribed", b"subscribed", "target_released", b"target_released", "target_rule_set", b"target_rule_set", "target_taken", b"target_taken", "unheld", b"unheld"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_body_size", b"_body_size", "admitted", b"admitted", "body_size", b"body_size", "consumed", b"consumed", "effect_begun", b"effect_begun", "effect_ended", b"effect_ended", "effect_reused", b"effect_reused", "erased", b"erased", "finished", b"finished", "folded", b"folded", "kind", b"kind", "late_result", b"late_result", "noted", b"noted", "noticed", b"noticed", "offered", b"offered", "outcome_routed", b"outcome_routed", "parked", b"parked", "policy_set", b"policy_set", "refused", b"refused", "requeued", b"requeued", "run_ended", b"run_ended", "run_started", b"run_started", "run_stopped", b"run_stopped", "session_closed", b"session_closed", "session_opened", b"session_opened", "subscribed", b"subscribed", "target_released", b"target_released", "target_rule_set", b"target_rule_set", "target_taken", b"target_taken", "unheld", b"unheld"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_body_size", b"_body_size", "admitted", b"admitted", "at", b"at", "body_size", b"body_size", "consumed", b"consumed", "dispatch", b"dispatch", "effect_begun", b"effect_begun", "effect_ended", b"effect_ended", "effect_reused", b"effect_reused", "erased", b"erased", "finished", b"finished", "folded", b"folded", "kind", b"kind", "late_result", b"late_result", "noted", b"noted", "noticed", b"noticed", "offered", b"offered", "outcome_routed", b"outcome_routed", "parked", b"parked", "policy_set", b"policy_set", "position", b"position", "refused", b"refused", "requeued", b"requeued", "run_ended", b"run_ended", "run_started", b"run_started", "run_stopped", b"run_stopped", "serial", b"serial", "session_closed", b"session_closed", "session_opened", b"session_opened", "subscribed", b"subscribed", "target_released", b"target_released", "target_rule_set", b"target_rule_set", "target_taken", b"target_taken", "unheld", b"unheld"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_body_size", b"_body_size"]) -> typing.Literal["body_size"] | None: ...
     @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["admitted", "run_started", "run_ended", "finished", "effect_begun", "effect_ended", "target_taken", "target_released", "subscribed", "outcome_routed", "folded", "offered", "consumed", "requeued", "parked", "unheld", "run_stopped", "late_result", "effect_reused", "refused", "noticed", "noted", "session_opened", "session_closed", "policy_set", "target_rule_set"] | None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["admitted", "run_started", "run_ended", "finished", "effect_begun", "effect_ended", "target_taken", "target_released", "subscribed", "outcome_routed", "folded", "offered", "consumed", "requeued", "parked", "unheld", "run_stopped", "late_result", "effect_reused", "refused", "noticed", "noted", "session_opened", "session_closed", "policy_set", "target_rule_set", "erased"] | None: ...
 
 global___Event = Event
 
@@ -405,6 +409,7 @@ class Subscribed(google.protobuf.message.Message):
     STEER_REPLY_FIELD_NUMBER: builtins.int
     EXCHANGES_FIELD_NUMBER: builtins.int
     FRESH_KEY_FIELD_NUMBER: builtins.int
+    FOR_RECEIPT_FIELD_NUMBER: builtins.int
     callee: builtins.str
     reply: turnkeeper.v1.types_pb2.Reply.ValueType
     blocking: builtins.bool
@@ -417,6 +422,8 @@ class Subscribed(google.protobuf.message.Message):
     exchanges: builtins.int
     fresh_key: builtins.bool
     """The call brought a new work key, so this dispatch's hops start again."""
+    for_receipt: builtins.bool
+    """With `blocking`: the run waits only until the callee is delivered or consumed."""
     def __init__(
         self,
         *,
@@ -428,8 +435,9 @@ class Subscribed(google.protobuf.message.Message):
         steer_reply: builtins.bool = ...,
         exchanges: builtins.int = ...,
         fresh_key: builtins.bool = ...,
+        for_receipt: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["blocking", b"blocking", "callee", b"callee", "content_digest", b"content_digest", "exchanges", b"exchanges", "fresh_key", b"fresh_key", "owned", b"owned", "reply", b"reply", "steer_reply", b"steer_reply"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["blocking", b"blocking", "callee", b"callee", "content_digest", b"content_digest", "exchanges", b"exchanges", "for_receipt", b"for_receipt", "fresh_key", b"fresh_key", "owned", b"owned", "reply", b"reply", "steer_reply", b"steer_reply"]) -> None: ...
 
 global___Subscribed = Subscribed
 
@@ -699,6 +707,7 @@ class EffectBegun(google.protobuf.message.Message):
     TARGET_SCOPE_FIELD_NUMBER: builtins.int
     REQUEST_ID_FIELD_NUMBER: builtins.int
     FENCE_FIELD_NUMBER: builtins.int
+    IDEMPOTENT_FIELD_NUMBER: builtins.int
     effect: builtins.str
     run: builtins.str
     target: builtins.str
@@ -707,6 +716,8 @@ class EffectBegun(google.protobuf.message.Message):
     request_id: builtins.str
     fence: builtins.int
     """The run's fence on the target."""
+    idempotent: builtins.bool
+    """Set only when it is begun again while unknown, which its caller said is safe."""
     def __init__(
         self,
         *,
@@ -717,8 +728,9 @@ class EffectBegun(google.protobuf.message.Message):
         target_scope: builtins.bool = ...,
         request_id: builtins.str = ...,
         fence: builtins.int = ...,
+        idempotent: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["digest", b"digest", "effect", b"effect", "fence", b"fence", "request_id", b"request_id", "run", b"run", "target", b"target", "target_scope", b"target_scope"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["digest", b"digest", "effect", b"effect", "fence", b"fence", "idempotent", b"idempotent", "request_id", b"request_id", "run", b"run", "target", b"target", "target_scope", b"target_scope"]) -> None: ...
 
 global___EffectBegun = EffectBegun
 
@@ -1052,3 +1064,27 @@ class TargetRuleSet(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["agents", b"agents", "by", b"by", "pattern", b"pattern", "removed", b"removed"]) -> None: ...
 
 global___TargetRuleSet = TargetRuleSet
+
+@typing.final
+class Erased(google.protobuf.message.Message):
+    """Bodies were removed for good."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    BODIES_FIELD_NUMBER: builtins.int
+    BY_FIELD_NUMBER: builtins.int
+    by: builtins.str
+    """The key that asked, `retention`, or `restore` for those that an export did not hold."""
+    @property
+    def bodies(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """The positions of their events."""
+
+    def __init__(
+        self,
+        *,
+        bodies: collections.abc.Iterable[builtins.int] | None = ...,
+        by: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["bodies", b"bodies", "by", b"by"]) -> None: ...
+
+global___Erased = Erased

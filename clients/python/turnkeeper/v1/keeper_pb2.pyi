@@ -85,7 +85,7 @@ class Call(google.protobuf.message.Message):
     TRACEPARENT_FIELD_NUMBER: builtins.int
     TIMEOUT_SECONDS_FIELD_NUMBER: builtins.int
     request_id: builtins.str
-    """Unique for each call, and the same for its retries. Remembered for 24 hours."""
+    """Unique for each call, and the same for its retries. Remembered until 24 hours after its work ended."""
     token: builtins.str
     """Call as this run."""
     sender: builtins.str
