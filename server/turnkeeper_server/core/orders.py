@@ -2,12 +2,14 @@
 
 from turnkeeper.v1 import keeper_pb2 as api
 
-from . import credentials, limits, views
+from . import credentials, limits, sizes, views
 from .rows import Dispatch
 from .state import Lease, State, Ticket
 
 STEER, STOP, NOTICE = "steer", "stop", "notice"
 NOT_LIVE = "The server no longer counts this run as live."
+# The most that an order takes apart from its message's Work.
+_ORDER_BYTES = 3_000
 
 
 def post(state: State, d: Dispatch, kind: str, item: str = "") -> None:
@@ -22,7 +24,7 @@ def take(state: State, ticket: Ticket, lease: Lease, out: api.Orders) -> None:
     """Moves as much into an answer as fits. Nothing is removed until nothing can be cold any more."""
     views.open_answer(ticket)
     granted: list[str] = []
-    runs = out.runs
+    runs, wanted = out.runs, len(state.wanted_bodies)
     for run in lease.grants:
         if d := credentials.holder(state, run):
             if granted and (len(granted) >= limits.LIST_ITEMS or ticket.room <= (d.body[1] if d.body else 0)):
@@ -30,9 +32,14 @@ def take(state: State, ticket: Ticket, lease: Lease, out: api.Orders) -> None:
             ticket.room -= len(d.work)
             views.grant(state, ticket, runs.add(), d)
         granted.append(run)
+    while len(runs) > 1 and sizes.overflows(state, out, wanted):
+        del runs[len(runs) // 2 :]
+        del granted[granted.index(runs[-1].id) + 1 :]
     mailed: list[tuple[str, str, str]] = []
+    if lease.mail and granted:
+        ticket.room = limits.ANSWER_BYTES - sizes.of(state, out, wanted)
     for order in lease.mail:
-        if len(mailed) >= limits.LIST_ITEMS:
+        if len(mailed) >= limits.LIST_ITEMS or (ticket.room < 0 and (granted or mailed)):
             break
         # What is for a run comes with its grant, or after it.
         if order[1] not in lease.grants or order[1] in granted:
@@ -49,6 +56,7 @@ def _add(
 ) -> None:
     kind, run, item = order
     d = state.live.runs.get(run)
+    ticket.room -= _ORDER_BYTES
     if kind == STOP:
         out.stops.add(run=run, reason=d.run.stop_reason if d and d.run else NOT_LIVE)
     elif d is None or just_granted:
@@ -58,6 +66,7 @@ def _add(
             if str(notice.id) == item:
                 out.notices.add(run=run, notice=views.notice(notice))
     elif (guest := state.live.dispatches.get(item)) and guest.offered_to == run:
+        ticket.room -= len(guest.work)
         views.message(state, ticket, out.steers.add(run=run).message, guest)
 
 

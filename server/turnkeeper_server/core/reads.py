@@ -45,8 +45,13 @@ def list_agents(state: State, ticket: Ticket, request: api.ListAgentsRequest) ->
         after = request.page_token
         names, more = _page(sorted(name for name in state.agents if name > after), request.page_size)
     response = api.ListAgentsResponse(next_page_token=names[-1] if more else "")
+    size = 0
     for name in names:
-        views.agent(state, response.agents.add(), name)
+        views.agent(state, view := response.agents.add(), name)
+        size += view.ByteSize()
+        if size > limits.ANSWER_BYTES and name != names[-1]:
+            response.next_page_token = name
+            break
     return response
 
 
@@ -97,11 +102,17 @@ def dispatches(
 
 
 def sessions(
-    state: State, ticket: Ticket, ids: Sequence[str], next_page_token: str
+    state: State, ticket: Ticket, ids: Sequence[str], next_page_token: str, tokens: Sequence[str] = ()
 ) -> api.ListSessionsResponse:
+    """With the token that goes on after each, the page is cut short if it grows too large."""
     response = api.ListSessionsResponse(next_page_token=next_page_token)
-    for session in state.sessions.rows(ids):
-        views.session(state, ticket, response.sessions.add(), session)
+    size = 0
+    for number, session in enumerate(state.sessions.rows(ids)):
+        views.session(state, ticket, view := response.sessions.add(), session)
+        size += view.ByteSize()
+        if size > limits.ANSWER_BYTES and tokens and session.id != ids[-1]:
+            response.next_page_token = tokens[number]
+            break
     return response
 
 

@@ -1,6 +1,7 @@
 """Rows as callers see them. Each function fills in a message of the answer that is being built."""
 
 from collections.abc import Iterable
+from functools import partial
 from itertools import islice
 
 from msgspec.structs import asdict
@@ -9,7 +10,7 @@ from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import types_pb2 as pb
 from turnkeeper.v1 import views_pb2
 
-from . import claims, inheritance, limits, rows, steering, traces
+from . import claims, inheritance, limits, rows, sizes, steering, traces
 from .refusals import listed, quoted
 from .rows import COMPLETED, FAILED, PENDING, WAITING, BodyRef, Dispatch
 from .state import State, Ticket
@@ -185,7 +186,10 @@ def receipt(
 ) -> None:
     _stages(out, d)
     if d.state >= COMPLETED:
-        outcome(state, ticket, out.outcome, d, reader)
+        if reader and reader.id in state.live.reports:
+            sizes.fit(state, ticket, out.outcome, partial(outcome, state, ticket, out.outcome, d, reader))
+        else:
+            outcome(state, ticket, out.outcome, d, reader)
     if d.state < COMPLETED or state.live.parked:
         out.blockers.extend(blockers(state, d))
     if d.replaces:
@@ -210,6 +214,13 @@ def notice(row: rows.Notice) -> pb.Notice:
 
 
 def grant(state: State, ticket: Ticket, out: pb.Run, d: Dispatch) -> None:
+    if d.wakes or d.tries or d.inherits or state.live.inboxes[d.session].offered:
+        sizes.fit(state, ticket, out, partial(_grant, state, ticket, out, d))
+    else:
+        _grant(state, ticket, out, d)
+
+
+def _grant(state: State, ticket: Ticket, out: pb.Run, d: Dispatch) -> None:
     run = d.run
     assert run
     out.id, out.token, out.agent, out.session = run.id, state.tokens.of(run.id), d.agent, d.session

@@ -877,7 +877,10 @@ global___Blocker = Blocker
 
 @typing.final
 class Run(google.protobuf.message.Message):
-    """A grant: the right to execute a dispatch now, with all that the execution should know."""
+    """A grant: the right to execute a dispatch now, with all that the execution should know.
+    One that would pass 4 MiB leaves out bodies, then the labels and the listed evidence of the other messages
+    and outcomes in it, then its older history. GetBody, GetDispatch and the lists have those.
+    """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
