@@ -1,18 +1,20 @@
 """Waits that could not end even if every unblocked run finished.
 
 The question is put as a graph of goals. A goal is reached when all of its needs are, except that a
-slot needs only one of its holders to end. Whatever cannot be reached that way is stuck.
+slot needs only enough of its holders to end. Whatever cannot be reached that way is stuck.
 """
 
 from collections import deque
 from collections.abc import Iterable
 from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
 
 from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import types_pb2 as pb
 
 from . import claims, ids, outcomes, targets
-from .refusals import Refusal, quoted
+from .refusals import Refusal, listed, quoted
 from .rows import CANCELLED, WAITING, Dispatch, Subscription
 from .state import State
 
@@ -23,6 +25,12 @@ Goal = tuple[str, str]
 _NAMED = 8
 _SWEEP_SECONDS = 1.0
 _WAITS_SWEPT_PER_SECOND = 2_000
+
+
+class _Cycle(NamedTuple):
+    members: list[Dispatch]
+    # What they cannot start without, in words.
+    claims: list[str]
 
 
 def _goal(callee: str, for_receipt: bool) -> Goal:
@@ -47,6 +55,8 @@ class _Graph:
         if wait:
             self.closing = _held_up(wait[0].id, wait[2].blocking)
         self.needs: dict[Goal, list[Goal]] = {}
+        # By a dispatch and a goal that it needs in order to start: the claim that this is about.
+        self._claims: dict[tuple[str, Goal], str] = {}
         frontier = list(roots)
         while frontier:
             goal = frontier.pop()
@@ -65,10 +75,10 @@ class _Graph:
         live = self._state.live
         if kind == SLOT:
             holders = live.slots.of(id)
-            unblocked = any(
-                not (live.is_blocked(holder) or (END, holder) in self.closing) for holder in holders
-            )
-            return [] if unblocked else [(END, holder) for holder in holders]
+            blocked = [
+                holder for holder in holders if live.is_blocked(holder) or (END, holder) in self.closing
+            ]
+            return [(END, holder) for holder in blocked] if len(blocked) >= self._max_live(id) else []
         d = self.dispatch(id)
         if d is None or d.finished:
             return []
@@ -86,6 +96,9 @@ class _Graph:
         if d.live_run:
             return [(END, id), *joined]
         return joined if d.lease and d.state == WAITING else [(START, id), *joined]
+
+    def _max_live(self, agent: str) -> int:
+        return self._state.policies.of(agent).max_live
 
     def _borrowers(self, d: Dispatch) -> list[Goal]:
         """No wait returns before the runs to which a hold has passed have ended."""
@@ -108,11 +121,12 @@ class _Graph:
         needs: list[Goal] = []
         for block in claims.blockers(self._state, d):
             if block.kind == pb.BLOCKER_KIND_SESSION:
-                needs += [(END, other) for other in block.others]
+                needs += [self._claim(d, (END, other), f"session {d.session}") for other in block.others]
             elif block.kind == pb.BLOCKER_KIND_AFTER:
                 needs.append((FINISH, d.after))
             elif block.kind == pb.BLOCKER_KIND_SLOT:
-                needs.append((SLOT, d.agent))
+                slot = f"a slot of {quoted(d.agent)} (`max_live` is {self._max_live(d.agent)})"
+                needs.append(self._claim(d, (SLOT, d.agent), slot))
             elif block.kind == pb.BLOCKER_KIND_EARLIER:
                 for other in map(live.dispatches.__getitem__, block.others):
                     same_lane = other.lane == d.lane and not (d.lease or other.lease or d.state == WAITING)
@@ -124,8 +138,13 @@ class _Graph:
                     if run in lending:
                         break
                     if run in live.runs:
-                        needs.append((END, ids.dispatch_of(run)))
+                        target = f"the target {quoted(block.target)}"
+                        needs.append(self._claim(d, (END, ids.dispatch_of(run)), target))
         return needs
+
+    def _claim(self, d: Dispatch, need: Goal, words: str) -> Goal:
+        self._claims[d.id, need] = words
+        return need
 
     def _runs_waiting_for(self, d: Dispatch) -> set[str]:
         runs = targets.runs_waiting_for(self._state, d)
@@ -141,7 +160,7 @@ class _Graph:
         needed_by: dict[Goal, list[Goal]] = {}
         lacking: dict[Goal, int] = {}
         for goal, needs in self.needs.items():
-            lacking[goal] = min(1, len(needs)) if goal[0] == SLOT else len(needs)
+            lacking[goal] = len(needs) - (self._max_live(goal[1]) - 1 if needs and goal[0] == SLOT else 0)
             for need in needs:
                 needed_by.setdefault(need, []).append(goal)
         reached = [goal for goal, count in lacking.items() if not count]
@@ -152,19 +171,20 @@ class _Graph:
                     reached.append(other)
         return self.needs.keys() - reached
 
-    def cycle(self, root: Goal, ends: set[Goal]) -> list[Dispatch] | None:
-        """The dispatches on the shortest stuck path from `root` to one of `ends`."""
+    def cycle(self, root: Goal, ends: set[Goal]) -> _Cycle | None:
+        """The shortest stuck path from `root` to one of `ends`."""
         came_from: dict[Goal, Goal | None] = {root: None}
         frontier = deque([root] if root in self.stuck else [])
         while frontier:
             goal = frontier.popleft()
             if goal in ends:
-                path: list[str] = []
-                step: Goal | None = goal
-                while step:
-                    path += [] if step[0] == SLOT else [step[1]]
-                    step = came_from[step]
-                return [d for d in map(self.dispatch, dict.fromkeys(reversed(path))) if d]
+                path = [goal]
+                while earlier := came_from[path[-1]]:
+                    path.append(earlier)
+                path.reverse()
+                members = map(self.dispatch, dict.fromkeys(id for kind, id in path if kind != SLOT))
+                needed = (self._claims.get((id, need)) for (_, id), need in pairwise(path))
+                return _Cycle(list(filter(None, members)), list(dict.fromkeys(filter(None, needed))))
             for need in self.needs[goal]:
                 if need in self.stuck and need not in came_from:
                     came_from[need] = goal
@@ -172,14 +192,15 @@ class _Graph:
         return None
 
 
-def _told(cycle: list[Dispatch]) -> str:
-    ring = [cycle[-1], *cycle]
+def _told(cycle: _Cycle) -> str:
+    ring = [cycle.members[-1], *cycle.members]
     names = [f"{quoted(d.agent)} ({'this call' if d.id == ids.UNBORN else d.id})" for d in ring]
     if len(names) > _NAMED:
         names[_NAMED - 2 : -1] = ["…"]
+    lacking = f" Work in it cannot start without {listed(cycle.claims)}." if cycle.claims else ""
     return (
-        f"This wait could never end: {' waits for '.join(names)}. Do not wait here: complete with what you "
-        "have, or have the outcome come back by `join` or `inbox`."
+        f"This wait could never end: {' waits for '.join(names)}.{lacking} Do not wait here: complete with "
+        "what you have, or have the outcome come back by `join` or `inbox`."
     )
 
 
@@ -190,7 +211,7 @@ def refusal(state: State, caller: Dispatch, callee: Dispatch, terms: ev.Subscrib
     cycle = graph.cycle(goal, graph.closing)
     if cycle is None:
         return None
-    members = [d.id for d in cycle if d.id != ids.UNBORN]
+    members = [d.id for d in cycle.members if d.id != ids.UNBORN]
     return Refusal(pb.REASON_DEADLOCK, _told(cycle), cycle=" ".join(members[-_NAMED:]), dispatch=members[0])
 
 

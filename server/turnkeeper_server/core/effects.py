@@ -123,6 +123,7 @@ def _withhold(
             "Do not do it "
             f"again. Look at the resource, then resolve effect {quoted(effect.id)} as succeeded or failed."
         )
+    views.open_answer(ticket)
     views.body(state, ticket, response.output, effect.output)
     unadopted = ids.dispatch_of(effect.id) != d.id and effect.id not in d.adopted
     if state.repeats.count(run.id, effect.id, effect.state) or unadopted:

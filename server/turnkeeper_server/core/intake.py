@@ -106,7 +106,9 @@ class Intake:
                     "session", "cannot be chosen for a spawn, which makes its own. Use Send or Resume."
                 )
             if work.fork and (self.session or self.verb == RESUME):
-                raise invalid("fork", "makes a new session, so it goes with neither `session` nor Resume.")
+                raise invalid(
+                    "fork", "makes a new session, so it goes with neither `session` nor Resume. Drop it."
+                )
         if work.max_exchanges or work.steer_reply:
             limits.within("max_exchanges", work.max_exchanges, 0, limits.EXCHANGES)
             if work.reply != pb.REPLY_INBOX:
@@ -119,7 +121,8 @@ class Intake:
             )
         if self.lease is not None and (work.reply == pb.REPLY_INLINE or work.if_busy == pb.IF_BUSY_STEER):
             raise invalid(
-                "work", "of an Enter is run by its caller, so it can be neither INLINE nor steered."
+                "work",
+                "of an Enter is run by its caller, so it can be neither INLINE nor steered. Use Send.",
             )
         limits.seconds("key_ttl_seconds", work.key_ttl_seconds)
 

@@ -98,6 +98,8 @@ def _admitted(state: State, event: ev.Event) -> None:
     d = _row(state, event)
     if d.after and not d.finished:
         _follow(state, d, state.dispatches.row(d.after))
+    if d.steer and d.origin == pb.ORIGIN_USER:
+        steering.unpark_for(state, d)
     grants.review_session(state, d.session)
 
 

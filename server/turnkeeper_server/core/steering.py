@@ -42,6 +42,13 @@ def has_word_from_person(state: State, d: Dispatch) -> bool:
     return any(inbox.members[id].origin == pb.ORIGIN_USER for id in inbox.steers[:_OFFERED_AT_ONCE])
 
 
+def unpark_for(state: State, word: Dispatch) -> None:
+    """A person's steer starts the hops again, so it also wakes what was parked while it waited."""
+    for d in in_order(d for d in state.live.parked.values() if d.session == word.session and d.run):
+        unheld = ev.Unheld(what=pb.BLOCKER_KIND_PARKED, by=word.key_name)
+        state.emit(ev.Event(dispatch=d.id, unheld=unheld))
+
+
 def consume(state: State, d: Dispatch, run: str) -> None:
     state.emit(ev.Event(dispatch=d.id, consumed=ev.Consumed(run=run)))
 

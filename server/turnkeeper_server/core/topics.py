@@ -35,6 +35,8 @@ def _admitted(event: ev.Event) -> list[str]:
     admitted = event.admitted
     work = admitted.work
     topics = [session(admitted.session)]
+    if root := admitted.provenance.root:
+        topics.append("root:" + root)
     if work.labels or work.targets or work.expect:
         topics += [topic for name in (*work.targets, *work.expect) for topic in _target(name)]
         topics += _labels(work.labels)

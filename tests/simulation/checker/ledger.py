@@ -87,6 +87,7 @@ class Effect:
     state: int = pb.EFFECT_STATE_INTENDED
     # Until when it may still be happening, on the hasty clock.
     open_until: float = float("inf")
+    output: bytes = b""
 
 
 def is_refusal(answer, reason=None):
@@ -218,5 +219,5 @@ class Ledger:
 
     def on_effect_ended(self, event, ended):
         effect = self.effects[ended.effect]
-        effect.state = ended.state
+        effect.state, effect.output = ended.state, self.body
         effect.open_until = 0 if ended.by else self.hasty_clock + ended.closed_seconds

@@ -122,3 +122,4 @@ class NoBlindRepeat(Judge):
         else:
             done = effect.state == pb.EFFECT_STATE_SUCCEEDED
             self.require(done == (answer.verdict == api.VERDICT_DONE), "a false verdict on", answer.effect)
+            self.require(answer.output.data == effect.output, "another output for", answer.effect)

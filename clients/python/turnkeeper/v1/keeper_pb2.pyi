@@ -1413,7 +1413,8 @@ class ListEventsRequest(google.protobuf.message.Message):
     before: builtins.int
     topic: builtins.str
     """Only the events filed under this topic: `session:ID` (its opening, closing and dispatches), `sessions:AGENT`
-    (their openings), `target:NAME`, `label:KEY=VALUE`, `refused` or `unsuccessful`.
+    (their openings), `root:ID` (the admissions that this dispatch caused),
+    `target:NAME`, `label:KEY=VALUE`, `refused` or `unsuccessful`.
     """
     newest_first: builtins.bool
     page_size: builtins.int

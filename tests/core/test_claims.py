@@ -1,0 +1,71 @@
+"""What a run needs to start, and who goes first."""
+
+from tests.core.transcript import refused
+
+
+def test_a_run_starts_with_all_that_it_needs_or_nothing(core):
+    core.worker("a", "b", "c")
+    holder = core.start("a", "holds y", targets=["y"])
+    core.send("b", "needs both", targets=["x", "y"])
+    core.start("c", "needs x", targets=["x"]).complete()
+    holder.complete()
+    assert [hold.target for hold in core.run("needs both").holds] == ["x", "y"]
+
+
+def test_agents_with_one_workspace_take_turns(core):
+    core.worker("a", "b", workspace="repo")
+    first = core.start("a", "A")
+    core.send("b", "B")
+    assert core.why("B") == ["target"]
+    core.log()
+    first.complete()
+    assert core.log() == [
+        "run_ended: A (returned)",
+        "finished: A (completed)",
+        "target_released: A",
+        "run_started: B",
+        "target_taken: B",
+    ]
+
+
+def test_work_that_can_start_passes_work_that_cannot_only_a_bounded_number_of_times(core):
+    core.worker("small", max_live=9)
+    core.worker("big")
+    running = [core.start("small", target, targets=[target], fork=True) for target in "xy"]
+    core.send("big", "needs both", targets=["x", "y"])
+    for number in range(20):
+        target = "xy"[number % 2]
+        core.send("small", str(number), targets=[target], fork=True)
+        running.pop(0).complete()
+        running += core.runs(str(number))
+        if core.runs("needs both"):
+            break
+    assert 2 < core.started().index("needs both") < 10
+
+
+def test_a_worker_gets_no_more_than_its_capacity_and_its_agents_take_turns(core):
+    core.worker("a", "b", capacity=1, max_live=9)
+    for name in ("a1", "b1", "a2", "b2"):
+        core.send(name[0], name, fork=True)
+    assert (core.started(), core.why("b1")) == (["a1"], ["workers_busy"])
+    for run in core.grants:
+        run.complete()
+    assert core.started() == ["a1", "b1", "a2", "b2"]
+
+
+def test_raising_max_live_starts_what_waited(core):
+    core.worker("a")
+    for name in "ABC":
+        core.send("a", name, fork=True)
+    core.policy("a", max_live=3)
+    assert core.started() == ["A", "B", "C"]
+
+
+def test_a_workers_start_never_undoes_an_operators_policy(core):
+    core.policy("a", max_live=2)
+    core.worker("a", max_live=8, attempts=5)
+    policy = core.policy("a").policy
+    assert (policy.max_live, policy.attempts) == (2, 5)
+    assert core.policy("a", unset=["max_live"]).policy.max_live == 8
+    with refused("invalid"):
+        core.policy("a", max_live=0)
