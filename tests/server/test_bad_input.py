@@ -135,6 +135,9 @@ async def sound_request(method, keeper, number):
             await keeper.adopt(run.token).finish_effect(effect, "unknown")
             return report
         return token | ({"effects": [report]} if method == "Complete" else {"report": report})
+    key = {"name": f"key-{number}"}
+    if method == "RevokeKey":
+        await keeper.call(request_of("CreateKey", role="ROLE_READER", **key))
     if method == "GetBody":
         return {"ref": (await keeper.events(dispatches=[run.message.dispatch]))[0].position}
     call = {"timeout_seconds": 0.01}
@@ -163,6 +166,8 @@ async def sound_request(method, keeper, number):
         "SetTargetRule": {"rule": {"pattern": f"bank:{number}", "agents": ["clerk"]}},
         "Release": dispatch,
         "CreateNamespace": {"name": "default"},
+        "CreateKey": key | {"role": "ROLE_WORKER"},
+        "RevokeKey": key,
     }.get(method, {})
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.server.plain import METHODS, refused
+from tests.server.plain import METHODS, refused, request_of
 from turnkeeper.v1 import keeper_pb2 as api
 
 COUNT = 6
@@ -98,6 +98,6 @@ async def test_the_log_is_paged_by_position_also_when_narrowed(keeper, plain, ne
         assert found == (expected[::-1] if newest_first else expected), filters
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if name.startswith("List")])
+@pytest.mark.parametrize("method", [name for name in METHODS if hasattr(request_of(name), "page_size")])
 async def test_a_negative_page_size_is_refused(plain, method):
     assert "page_size" in (await refused(plain(method, page_size=-1))).message

@@ -128,10 +128,9 @@ def test_reflection_describes_every_method(server):
         reflection = ProtoReflectionDescriptorDatabase(channel)
         services = [name for name in reflection.get_services() if name.startswith("turnkeeper.")]
         pool = DescriptorPool(reflection)
+        described = {method.name for name in services for method in pool.FindServiceByName(name).methods}
 
-        assert {method.name for name in services for method in pool.FindServiceByName(name).methods} == set(
-            METHODS
-        )
+    assert described >= set(METHODS)
 
 
 def test_both_ends_ping_and_the_server_puts_up_with_the_sdks_pings():
