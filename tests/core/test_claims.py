@@ -69,3 +69,14 @@ def test_a_workers_start_never_undoes_an_operators_policy(core):
     assert core.policy("a", unset=["max_live"]).policy.max_live == 8
     with refused("invalid"):
         core.policy("a", max_live=0)
+
+
+def test_a_free_slot_goes_to_the_first_that_can_use_it_however_many_before_it_cannot(core):
+    core.worker("a", "b")
+    core.start("b", "holds x", targets=["x"])
+    first = core.start("a", "first")
+    core.send("a", "needs x", targets=["x"])
+    core.send("a", "needs x too", targets=["x"], fork=True)
+    core.send("a", "needs nothing", fork=True)
+    first.complete()
+    assert core.state("needs nothing") == "running"

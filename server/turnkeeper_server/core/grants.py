@@ -111,7 +111,9 @@ def _consider(state: State, id: str) -> None:
     elif block.claim:
         if queued_for and queued_for != block.claim:
             _count_pass(state, d, block)
-        state.queues.join(id, _needs(state, d), block.claim)
+        # The group may have been next for the claim that it leaves, so the turn there moves on.
+        if left := state.queues.join(id, _needs(state, d), block.claim):
+            state.freed[left] = None
 
 
 def _needs(state: State, d: Dispatch) -> Hashable:

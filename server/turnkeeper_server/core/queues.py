@@ -26,16 +26,19 @@ class Queues:
         # The first member of each group that waits for a claim.
         self.waiting: dict[Claim, list[str]] = {}
 
-    def join(self, id: str, needs: Hashable, claim: Claim) -> None:
-        group = self._groups.get(needs)
+    def join(self, id: str, needs: Hashable, claim: Claim) -> Claim | None:
+        """Its whole group now waits for this claim. Returns the one that the group has left, if any."""
+        group, left = self._groups.get(needs), None
         if group is None:
             group = self._groups[needs] = _Group(needs, claim)
         else:
             self._list(group, False)
+            left = group.claim if group.claim != claim else None
             group.claim = claim
         mark(group.members, id, True)
         self._group_of[id] = group
         self._list(group, True)
+        return left
 
     def leave(self, id: str) -> Claim | None:
         """Returns the claim that it waited for, if it waited."""

@@ -233,7 +233,8 @@ def _effect_ended(state: State, event: ev.Event) -> None:
     if state.live.held:
         effect = state.effect(event.effect_ended.effect)
         assert effect
-        targets.review(state, effect.target)
+        if (hold := state.live.held.get(effect.target)) and hold.closed_at:
+            targets.review(state, effect.target)
         _pass_on(state, effect.target)
 
 
