@@ -116,7 +116,7 @@ def _timeout(default: int) -> Callable[[Any], Any]:
 @command()
 @click.option("--upstream", required=True, metavar="URL", help="The one API behind this gate.")
 @click.option(
-    "--listen", default="127.0.0.1:7412", metavar="HOST:PORT", help="On loopback. Default 127.0.0.1:7412."
+    "--listen", default="127.0.0.1:7420", metavar="HOST:PORT", help="On loopback. Default 127.0.0.1:7420."
 )
 @click.option(
     "--target",

@@ -61,8 +61,15 @@ def _as_run(run: sync.AdoptedRun, target: str, moves: list[Move]) -> None:
 
 
 def _as_person(keeper: sync.Keeper, backlog: Backlog, target: str, moves: list[Move], person: str) -> None:
+    from turnkeeper.v1.admin_pb2 import ROLE_OPERATOR, ROLE_USER, GetCallerRequest
+
     passes = [_labels(move) | {"person": printable(person)[:100]} for move in moves]
     try:
+        key = keeper.call(GetCallerRequest()).key
+        if key.role not in (ROLE_USER, ROLE_OPERATOR):
+            raise GateRefused(
+                "NOT_A_PERSON", f"The pass takes a person's key, and {key.name!r} is none.", target
+            )
         while passes:
             _be_patient()
             keeper.note("git.pass", target=target, labels=passes[0])

@@ -35,20 +35,17 @@ class _Turn:
     def __init__(self, keeper: Keeper, agent: str, **entry: Any) -> None:
         self._keeper, self._agent = keeper, agent
         self._entered: asyncio.Future[AdoptedRun] = asyncio.get_running_loop().create_future()
-        self._outage: Unavailable | None = None
         self._leave = asyncio.Event()
         self._holding = asyncio.create_task(self._hold(entry))
 
     async def run(self) -> AdoptedRun:
-        await asyncio.wait([self._entered], timeout=2 * PATIENCE_SECONDS)
-        if self._entered.done():
-            return self._entered.result()
-        if self._outage:
-            raise self._outage
-        raise GateRefused(
-            "NOT_YOUR_TURN",
-            f"Another run of {self._agent!r} has the turn. Change nothing, and try again later.",
-        )
+        """A model is told at once that it must wait. Its place in the queue is kept."""
+        while not (await asyncio.wait([self._entered], timeout=0.25))[0]:
+            queued = [each.receipt for each in await self._keeper.dispatches(self._agent) if each.entered]
+            why = [blocker.message for receipt in queued for blocker in receipt.blockers]
+            if why and not self._entered.done():
+                raise GateRefused("NOT_YOUR_TURN", f"{why[0]} Change nothing, and try again later.")
+        return self._entered.result()
 
     async def leave(self) -> None:
         self._leave.set()
@@ -67,8 +64,8 @@ class _Turn:
                         self._entered.set_result(self._keeper.adopt(run.token))
                         run.on_stop(self._leave.set)
                         await self._leave.wait()
-            except Unavailable as outage:
-                self._outage = outage
+            except Unavailable:
+                continue
             except TurnkeeperError as error:
                 if not self._entered.done():
                     self._entered.set_exception(error)
