@@ -72,3 +72,14 @@ def test_an_heir_that_does_a_childs_work_itself_meets_the_childs_doubtful_effect
     first.fail()
     core.run("child").complete()
     assert core.start("payer", "B", key="invoice").verdict("pay") == "unknown"
+
+
+def test_a_doubtful_effect_that_was_begun_again_for_another_is_inherited_like_ones_own(core):
+    first = core.start("payer", "A", key="payroll")
+    first.effect("pay", state="failed")
+    first.fail()
+    second = core.start("payer", "B", key="payroll")
+    second.spawn("clerk", "child", key="invoice")
+    core.run("child").effect("pay", state="unknown")
+    core.run("child").fail()
+    assert core.start("clerk", "sent again", key="invoice").verdict("pay") == "unknown"

@@ -172,3 +172,14 @@ def test_a_thawed_worker_is_told_to_stop_and_its_result_is_only_evidence(core):
     assert first.complete("stale").late
     core.run("A").complete("fresh")
     assert text(core.outcome("A")) == "fresh"
+
+
+def test_a_lease_lasts_one_term_from_its_last_renewal(core):
+    worker = core.worker("builder")
+    core.send("builder", "A")
+    core.pass_time(10)
+    worker.freeze()
+    core.pass_time(29)
+    assert core.state("A") == "running"
+    core.pass_time(1)
+    assert core.state("A") == "pending"

@@ -6,6 +6,8 @@ from turnkeeper.v1 import types_pb2 as pb
 _OUT_OF_REACH = {
     # The API and the writer give these, not the core.
     *("REASON_BAD_KEY", "REASON_OVERLOADED", "REASON_UNAVAILABLE", "REASON_INTERNAL"),
+    # Erasure needs the store.
+    "erased",
     # It takes 10,000 pending messages, so a transcript test covers it.
     "REASON_FULL",
     # No event ends anything in these states.

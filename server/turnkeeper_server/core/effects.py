@@ -195,7 +195,7 @@ def resolve(state: State, ticket: Ticket, request: api.ResolveEffectRequest) -> 
 
 
 def _met_by(state: State, d: Dispatch, name: str) -> Effect:
-    for effect in reversed((*inheritance.effects(state, d.inherits), *views.own_effects(state, d))):
+    for effect in reversed((*inheritance.effects(state, d.inherits), *inheritance.own_effects(state, d))):
         if name in (effect.id, effect.key):
             return effect
     raise Refusal(
@@ -214,7 +214,7 @@ def _end(state: State, effect: Effect, ending: int, by: str, output: limits.Body
 
 def abandon(state: State, d: Dispatch, run: str) -> None:
     """What a run left open may or may not have happened, and may still be happening."""
-    for effect in views.own_effects(state, d):
+    for effect in inheritance.own_effects(state, d):
         if effect.state == INTENDED and effect.run == run:
             closed_seconds = state.policies.of(d.agent).effect_timeout_seconds if effect.target else 0
             ended = ev.EffectEnded(effect=effect.id, state=UNKNOWN, closed_seconds=closed_seconds)
@@ -227,6 +227,6 @@ def unmet(state: State, d: Dispatch) -> list[str]:
     """
     effects = inheritance.effects(state, d.inherits)
     for member in inheritance.family(state, d, joined_too=True):
-        effects += views.own_effects(state, member)
+        effects += inheritance.own_effects(state, member)
     touched = {effect.target for effect in effects if effect.state == SUCCEEDED}
     return [target for target in d.expect if target not in touched]

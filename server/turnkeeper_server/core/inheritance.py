@@ -7,6 +7,7 @@ from turnkeeper.v1 import types_pb2 as pb
 from . import ids
 from .rows import COMPLETED, Dispatch, Effect
 from .state import State
+from .tables import Tables
 
 UNSETTLED = (pb.EFFECT_STATE_INTENDED, pb.EFFECT_STATE_UNKNOWN)
 
@@ -30,7 +31,7 @@ def estate(state: State, predecessors: Iterable[Dispatch]) -> list[str]:
     for predecessor in predecessors:
         members = family(state, predecessor)
         entries = list(predecessor.inherits)
-        if any(member.id in state.effects or not member.finished for member in members):
+        if any(member.id in state.effects or member.adopted or not member.finished for member in members):
             entries += [member.id for member in members]
         if predecessor.state == COMPLETED:
             # Work that is done again on purpose repeats its effects, but never a doubtful one.
@@ -42,8 +43,17 @@ def estate(state: State, predecessors: Iterable[Dispatch]) -> list[str]:
 def effects(state: State, entries: Sequence[str]) -> list[Effect]:
     found: list[Effect] = []
     for entry, owner in zip(entries, state.dispatches.rows(map(ids.dispatch_of, entries)), strict=True):
-        owned = state.effects.of(owner)
-        found += sorted(owned.values(), key=lambda e: e.serial) if entry == owner.id else [owned[entry]]
+        found += own_effects(state, owner) if entry == owner.id else [state.effects.of(owner)[entry]]
+    return list({effect.id: effect for effect in found}.values())
+
+
+def own_effects(state: Tables, d: Dispatch) -> list[Effect]:
+    """Those that it began or was answered with, oldest first."""
+    found = list(state.effects.of(d).values())
+    if d.adopted:
+        found += filter(None, map(state.effect, d.adopted))
+    if len(found) > 1:
+        found.sort(key=lambda effect: effect.serial)
     return found
 
 
@@ -65,11 +75,11 @@ def _find_in(
     state: State, heir: Dispatch, d: Dispatch, key: str, target: str | None, digest: bytes
 ) -> Effect | None:
     owners = state.dispatches.rows(map(ids.dispatch_of, heir.inherits))
-    twins = {owner.id for owner in owners if _is_twin(owner, d, heir)}
+    twins = [owner for owner in owners if _is_twin(owner, d, heir)]
     # Newest first, as a later try may have begun the same key again.
     same_key = [effect for effect in reversed(effects(state, heir.inherits)) if effect.key == key]
     for effect in same_key:
-        if ids.dispatch_of(effect.id) in twins:
+        if any(ids.dispatch_of(effect.id) == twin.id or effect.id in twin.adopted for twin in twins):
             return effect
     for effect in same_key:
         same_place = target is None or effect.target == target

@@ -119,7 +119,7 @@ def sessions(
 def effects_of_dispatch(
     state: State, ticket: Ticket, request: api.ListEffectsRequest
 ) -> api.ListEffectsResponse:
-    own = views.own_effects(state, lookup.dispatch(state, request.dispatch))
+    own = inheritance.own_effects(state, lookup.dispatch(state, request.dispatch))
     found, more = _page((e for e in own if f"{e.serial:016x}" > request.page_token), request.page_size)
     return effects(state, ticket, [effect.id for effect in found], f"{found[-1].serial:016x}" if more else "")
 

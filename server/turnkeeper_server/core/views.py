@@ -100,14 +100,7 @@ def effect_with_output(state: State, ticket: Ticket, out: pb.Effect, row: rows.E
     body(state, ticket, out.output, row.output)
 
 
-def own_effects(state: State, d: Dispatch) -> list[rows.Effect]:
-    """Those that it began or was answered with, oldest first."""
-    found = list(state.effects.of(d).values())
-    if d.adopted:
-        found += filter(None, map(state.effect, d.adopted))
-    if len(found) > 1:
-        found.sort(key=lambda effect: effect.serial)
-    return found
+own_effects = inheritance.own_effects
 
 
 def outcome(

@@ -15,7 +15,8 @@ class NoBlindRepeat(Judge):
         super().__init__(ledger)
         # The dispatches that were made for each request id, each content and each work key.
         self._by_request, self._by_content, self._by_key = {}, {}, defaultdict(list)
-        self._of_target = {}
+        # Effects by target and key, and by the dispatch that began them and key.
+        self._of_target, self._of_dispatch = {}, {}
         self._idempotency_keys = {}
 
     def _request(self, call):
@@ -88,6 +89,8 @@ class NoBlindRepeat(Judge):
 
     def on_effect_begun(self, event, begun):
         ledger, request = self.ledger, self.ledger.call.request
+        if not begun.target_scope:
+            self._of_dispatch[event.dispatch, request.key] = begun.effect
         if earlier := ledger.effects.get(begun.effect):
             safe = earlier.state == pb.EFFECT_STATE_UNKNOWN and request.idempotent
             self.require(safe or earlier.state == pb.EFFECT_STATE_FAILED, begun.effect, "is begun again")
@@ -97,8 +100,9 @@ class NoBlindRepeat(Judge):
         else:
             d = ledger.dispatches[event.dispatch]
             for id in self._by_key.get((d.agent, d.admitted.work.key), ()):
-                earlier = ledger.effects.get(f"{id}/{request.key}")
+                earlier = ledger.effects.get(self._of_dispatch.get((id, request.key)))
                 doubtful = earlier and earlier.state in (pb.EFFECT_STATE_INTENDED, pb.EFFECT_STATE_UNKNOWN)
+                doubtful = doubtful and ledger.runs[earlier.begun.run].dispatch.id == id
                 self.require(not doubtful, begun.effect, "repeats the doubtful effect of", id)
 
     def on_effect_ended(self, event, ended):

@@ -899,7 +899,9 @@ class Run(google.protobuf.message.Message):
     HISTORY_FIELD_NUMBER: builtins.int
     id: builtins.str
     token: builtins.str
-    """The secret that names this run. Pass it with each of the run's calls; never log it."""
+    """The secret that names this run. Pass it with each of the run's calls; never log it.
+    It starts with `tkt:`, by which a gate or a secret scanner knows it.
+    """
     agent: builtins.str
     session: builtins.str
     attempt: builtins.int
