@@ -23,8 +23,11 @@ from .api import addresses
 from .api.access import Keys, local_key
 from .api.server import CannotListen, Server
 from .api.tls import BadCertificate, Tls
+from .console import standby
 from .embedded import EmbeddedPostgres, EmbeddedPostgresError
+from .sidework import Sidework
 from .store import schema
+from .tracing.settings import BadSetting
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +50,11 @@ class Options:
     # A second address, on loopback and without TLS.
     local_listen: str | None = None
     advertise: str | None = None
+    metrics_listen: str | None = None
+    # Seconds after which the bodies of finished work are erased.
+    retention: float | None = None
+    # An address, or "off". None chooses one.
+    console: str | None = None
 
 
 def run(options: Options) -> None:
@@ -63,6 +71,8 @@ def run(options: Options) -> None:
     except KeyboardInterrupt:
         pass
     except (EmbeddedPostgresError, schema.UnsuitableDatabase, CannotListen, BadCertificate) as error:
+        raise CannotServe(str(error)) from None
+    except (standby.CannotOpenConsole, BadSetting) as error:
         raise CannotServe(str(error)) from None
     except psycopg.ProgrammingError as error:
         # libpq quotes a URL that it cannot parse, password and all.
@@ -88,13 +98,24 @@ async def _serve(options: Options, url: str, embedded: EmbeddedPostgres | None) 
     local = options.local_listen and addresses.with_port(
         options.local_listen, server.listen(options.local_listen)
     )
+    console = None
+    if options.console != "off" and (plain := local if options.tls else address):
+        usual = address.rpartition(":")[2] == settings.DEFAULT_ADDRESS.rpartition(":")[2]
+        console = standby.Standby(standby.listen(options.console, usual=usual), plain, key)
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
     try:
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(_start(server, options, address, local, embedded is not None))]
+        async with (
+            Sidework(server, url).running(options.metrics_listen, options.retention) as metrics,
+            asyncio.TaskGroup() as group,
+        ):
+            link = console.link if console else None
+            others = {"console": link, "localAddress": local, "metricsAddress": metrics}
+            tasks = [group.create_task(_start(server, options, address, others, embedded is not None))]
+            if console:
+                tasks.append(group.create_task(console.run()))
             if embedded:
                 tasks.append(group.create_task(_keep_running(embedded)))
             await stop.wait()
@@ -106,7 +127,9 @@ async def _serve(options: Options, url: str, embedded: EmbeddedPostgres | None) 
         await server.stop()
 
 
-async def _start(server: Server, options: Options, address: str, local: str | None, embedded: bool) -> None:
+async def _start(
+    server: Server, options: Options, address: str, others: dict[str, str | None], embedded: bool
+) -> None:
     reachable = address
     if addresses.is_wildcard(address):
         reachable = f"{socket.gethostname()}:{address.rpartition(':')[2]}"
@@ -115,11 +138,11 @@ async def _start(server: Server, options: Options, address: str, local: str | No
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     if options.as_json:
         started = {"address": address, "home": str(options.home)}
-        print(json.dumps(started | ({"localAddress": local} if local else {})), flush=True)
+        print(json.dumps(started | {name: other for name, other in others.items() if other}), flush=True)
     elif options.tls:
         print(f"Turnkeeper is listening on {address} with TLS. Its key is in {options.home}", flush=True)
     else:
-        print(_welcome(address, options.home, embedded), flush=True)
+        print(_welcome(address, options.home, others["console"], embedded), flush=True)
 
 
 async def _keep_running(embedded: EmbeddedPostgres) -> None:
@@ -132,10 +155,11 @@ async def _keep_running(embedded: EmbeddedPostgres) -> None:
             logger.warning("%s", error)
 
 
-def _welcome(address: str, home: Path, embedded: bool) -> str:
+def _welcome(address: str, home: Path, link: str | None, embedded: bool) -> str:
     lines = [
         f"Turnkeeper is listening on {address}",
         f"Its key{' and its data are' if embedded else ' is'} in {home}",
+        *([f"Its console is at {link}"] if link else []),
         "",
         "Next, in another terminal:",
     ]

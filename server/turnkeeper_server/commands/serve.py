@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from turnkeeper import settings
+from turnkeeper.cli.invocation import SECONDS
 
 from ..api import addresses
 
@@ -23,6 +24,28 @@ def _address(context: click.Context, parameter: click.Parameter, address: str | 
     if ":" in host and not host.startswith("["):
         host = f"[{host}]"
     return f"{'127.0.0.1' if host in ('', 'localhost') else host}:{port}"
+
+
+def _console(context: click.Context, parameter: click.Parameter, address: str | None) -> str | None:
+    return "off" if address and address.strip().lower() == "off" else loopback(context, parameter, address)
+
+
+def loopback(context: click.Context, parameter: click.Parameter, address: str | None) -> str | None:
+    if (address := _address(context, parameter, address)) and not addresses.is_loopback(address):
+        raise click.BadParameter(
+            f"{address} is not a loopback address, and keys must not cross a network in clear. "
+            "Run `turnkeeper console` on the machine that has the browser."
+        )
+    return address
+
+
+def _retention(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    # `30` for thirty days, or `0` for off, would erase everything within the minute.
+    if not (text.strip()[-1:].isalpha() and (seconds := SECONDS.convert(text, parameter, context))):
+        raise click.BadParameter(f"{text!r} is no time with a unit, such as 30d. Leave it out to keep all.")
+    return seconds
 
 
 def _pem(name: str, help: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -62,6 +85,25 @@ def _pem(name: str, help: str) -> Callable[[Callable[..., None]], Callable[..., 
     callback=_address,
     help="Also serve on this loopback address, without TLS. Keys are still needed.",
 )
+@click.option(
+    "--console",
+    metavar="HOST:PORT|off",
+    callback=_console,
+    help="Where to serve the web console, on loopback.",
+    show_default="127.0.0.1:7412 beside port 7411, else a free port",
+)
+@click.option(
+    "--metrics-listen",
+    metavar="HOST:PORT",
+    callback=_address,
+    help="Serve /metrics for Prometheus and /healthz here, with no key. With no HOST, on loopback.",
+)
+@click.option(
+    "--retention",
+    metavar="DURATION",
+    callback=_retention,
+    help="Erase the bodies of work that finished longer ago than this, such as 30d. Off by default.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Say where it listens as one line of JSON.")
 def serve(
     tls_cert: Path | None,
@@ -82,6 +124,8 @@ def serve(
     tls = Tls(tls_cert, tls_key, tls_client_ca, tls_ca, tls_name) if tls_cert and tls_key else None
     if not tls and any((tls_cert, tls_key, tls_client_ca, tls_ca, tls_name)):
         raise click.UsageError("TLS needs both --tls-cert and --tls-key.")
+    if tls and not given["local_listen"] and given["console"] not in (None, "off"):
+        raise click.UsageError("With TLS, the console reaches the server through --local-listen. Give both.")
     for name in ("local_listen",) if tls else ("local_listen", "listen", "advertise"):
         if given[name] and not addresses.is_loopback(given[name]):
             advice = "" if name == "local_listen" else " Give --tls-cert and --tls-key."

@@ -24,6 +24,8 @@ class DidNotStart(Exception):
 class Throwaway:
     home: Path
     address: str
+    # A link that signs in to its console.
+    console: str
 
     def connect(self) -> turnkeeper.Keeper:
         """Every setting is given, so that none is taken from the environment."""
@@ -58,7 +60,8 @@ def throwaway_server() -> Iterator[Throwaway]:
             assert server.stdout
             if not (started := server.stdout.readline()):
                 raise DidNotStart("The demo's server did not start.")
-            yield Throwaway(Path(home), json.loads(started)["address"])
+            said = json.loads(started)
+            yield Throwaway(Path(home), said["address"], said["console"])
         finally:
             server.terminate()
             server.wait()

@@ -1,0 +1,304 @@
+"""Where each part of a scene goes, in pixels.
+
+A turn takes a millisecond or an hour, so no linear axis shows both a burst and the pause after it. This one
+keeps the log's order, gives each step room for its label, and grows with the logarithm of each pause.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from turnkeeper.v1 import events_pb2 as ev
+
+from .activity import Arrow, Lane, Mark, Scene, Span
+from .wording import columns, duration, listed, shortened
+
+_LETTER = 6.3
+_MARGIN = 18
+_AXIS = 26
+_PADDING = 12
+_LEAST_LANE = {"person": 46, "agent": 66, "target": 52}
+# From the top of a lane down, and how high one track of each is.
+_TRACKS = {"mark": 22, "wait": 19, "run": 42, "hold": 22}
+_BAR_HEIGHT = {"run": 36, "hold": 18}
+_ARROW_INSET = 8
+_TICK_DISTANCE = 120
+# A run that starts this soon after its message came did not wait.
+_AT_ONCE_MICROSECONDS = 50_000
+_CLOCK_FROM_MICROSECONDS = 60_000_000
+_RUN_STATES = {
+    "returned": "",
+    "confirmed": "stopped",
+    "fenced": "stopped, fenced",
+    "outage": "lost in an outage",
+}
+
+
+@dataclass
+class Box:
+    """A bar; or, with no height, a line."""
+
+    span: Span
+    lines: list[str]
+    x: int = 0
+    right: int = 0
+    y: int = 0
+    height: int = 0
+    # For a wait: the edge of the run that it drops into.
+    drop: int | None = None
+
+
+@dataclass
+class Pin:
+    mark: Mark
+    label: str
+    x: int = 0
+    y: int = 0
+
+
+@dataclass
+class Stroke:
+    kind: str
+    path: str
+    origin: tuple[int, int]
+    title: str = ""
+
+
+@dataclass
+class Band:
+    lane: Lane
+    tally: list[str]
+    y: int
+    height: int
+
+
+@dataclass
+class Tick:
+    x: int
+    at: int
+    # Empty where the time of day says more.
+    label: str
+
+
+@dataclass
+class _Moment:
+    event: ev.Event
+    starts: list[Box] = field(default_factory=list)
+    ends: list[Box] = field(default_factory=list)
+    pins: list[Pin] = field(default_factory=list)
+    arrow: bool = False
+    x: int = 0
+
+
+def _width(text: str) -> int:
+    return math.ceil(columns(text) * _LETTER)
+
+
+def _run_lines(span: Span) -> list[str]:
+    """Its message on two lines; or on one, above what sets this run apart."""
+    text, number = span.trail.text, span.trail.runs.index(span) + 1
+    notes = [f"run {number}" if number > 1 else "", _RUN_STATES.get(span.state, span.state)]
+    if note := ", ".join(filter(None, notes)):
+        return [shortened(text, 18), note]
+    text = shortened(text, 34)
+    spaces = [index for index, letter in enumerate(text) if letter == " "]
+    if not spaces:
+        return [shortened(text, 18)]
+    middle = min(spaces, key=lambda index: abs(2 * index - len(text)))
+    return [shortened(text[:middle], 18), shortened(text[middle:], 18)]
+
+
+def _wait_lines(span: Span) -> list[str]:
+    """Labels, the fullest first."""
+    state = (
+        f"{span.state} {duration(span.microseconds)}"
+        if span.state in ("queued", "waiting") and span.end
+        else span.state
+    )
+    return (
+        [state]
+        if span.trail.runs and span.start is not span.trail.admitted
+        else [f"{shortened(span.trail.text, 26)} · {state}", state]
+    )
+
+
+class Picture:
+    def __init__(self, scene: Scene) -> None:
+        self.scene, lanes = scene, scene.lanes()
+        self.title = listed([shortened(name, 40) for kind, name in lanes if kind == "agent"])
+        self._boxes = {span: Box(span, _lines(span)) for span in scene.spans}
+        self._runs = {span.run: box for span, box in self._boxes.items() if span.kind == "run"}
+        self.pins = [Pin(mark, _pin_label(mark)) for mark in scene.marks]
+        self._moments = self._gather()
+        self._instant: set[Span] = set()
+        self.width = self._spread()
+        self.boxes = [box for span, box in self._boxes.items() if span not in self._instant]
+        self.bands: dict[Lane, Band] = {}
+        self.height = _AXIS
+        for lane in lanes:
+            self._stack(lane)
+        self._finish_boxes()
+        self.strokes = [*map(self._arrow, scene.arrows), *self._stems()]
+        times = [moment.event.at for moment in self._moments.values()]
+        self.began, self.lasted = min(times), max(times) - min(times)
+        self.ticks = self._ticks()
+
+    def kinds(self) -> set[str]:
+        """Those that the legend must explain."""
+        return {
+            *(box.span.kind for box in self.boxes),
+            *(arrow.kind for arrow in self.scene.arrows),
+            *(mark.kind for mark in self.scene.marks),
+        }
+
+    def _gather(self) -> dict[int, _Moment]:
+        moments: dict[int, _Moment] = {}
+
+        def moment(event: ev.Event) -> _Moment:
+            return moments.get(event.position) or moments.setdefault(event.position, _Moment(event))
+
+        for span, box in self._boxes.items():
+            moment(span.start).starts.append(box)
+            if span.end:
+                moment(span.end).ends.append(box)
+        for pin in self.pins:
+            moment(pin.mark.event).pins.append(pin)
+        for arrow in self.scene.arrows:
+            moment(arrow.event).arrow = True
+        return dict(sorted(moments.items()))
+
+    def _spread(self) -> int:
+        """Give each moment its x. Returns the width of it all."""
+        x, last = _MARGIN, None
+        free: dict[Lane, int] = {}
+        for moment in self._moments.values():
+            pause = max(0, moment.event.at - last.event.at) if last else 0
+            wait = next((box.span for box in moment.ends if box.span.kind == "wait"), None)
+            if last and wait and moment.starts and _did_not_wait(wait, last):
+                self._instant.add(wait)
+                moment.x = last.x - _ARROW_INSET
+            else:
+                if moment.arrow or moment.pins:
+                    x += 16
+                elif any(box.span.kind != "hold" for box in moment.starts + moment.ends):
+                    x += 6
+                x += round(5 * math.log10(1 + pause / 10_000))
+                for box in moment.ends:
+                    x = max(x, box.x + self._room(box))
+                for pin in moment.pins:
+                    pin.x = x = max(x, free.get(pin.mark.lane, 0))
+                    free[pin.mark.lane] = x + _width(pin.label) + 24
+                moment.x = x
+            for box in moment.starts:
+                holder = self._runs.get(box.span.run) if box.span.kind == "hold" else None
+                box.x = holder.x if holder and holder.span.start.at == moment.event.at else moment.x
+            for box in moment.ends:
+                box.right = moment.x
+            last = moment
+        lasting = [box for span, box in self._boxes.items() if not span.end]
+        right = max([x + 24 * bool(lasting), *(box.x + self._room(box) for box in lasting)])
+        for box in lasting:
+            box.right = right
+        return max([right + _MARGIN, *free.values()])
+
+    def _room(self, box: Box) -> int:
+        """How long it must be at least. A wait that leads into its own run leaves the talking to that."""
+        span = box.span
+        if span.kind == "run":
+            return max(map(_width, box.lines)) + 14
+        if span.kind == "wait" and not span.run.startswith(span.trail.id):
+            return _width(box.lines[0]) + 16
+        return _width(span.state) + 16 if span.state not in ("", "queued") else 0
+
+    def _stack(self, lane: Lane) -> None:
+        top = self.height
+        y = top + _PADDING - 4
+        if pins := [pin for pin in self.pins if pin.mark.lane == lane]:
+            for pin in pins:
+                pin.y = y + _TRACKS["mark"] // 2
+            y += _TRACKS["mark"]
+        for kind in "wait", "run", "hold":
+            tracks = _tracks(box for box in self.boxes if box.span.lane == lane and box.span.kind == kind)
+            # The first to wait is nearest to the runs, so that no line crosses another on its way down.
+            for track in reversed(tracks) if kind == "wait" else tracks:
+                for box in track:
+                    box.height = _BAR_HEIGHT.get(kind, 0)
+                    box.y = y + (15 if kind == "wait" else 4)
+                y += _TRACKS[kind]
+        height = max(y + _PADDING - 2 - top, _LEAST_LANE[lane[0]])
+        self.bands[lane] = Band(lane, self.scene.tally(lane), top, height)
+        self.height += height
+
+    def _finish_boxes(self) -> None:
+        for box in self.boxes:
+            if box.span.kind == "wait" and (run := self._runs.get(box.span.run)):
+                box.drop = run.y
+                box.right = max(box.right, run.x + _ARROW_INSET)
+            if box.span.kind != "run":
+                box.lines = [line for line in box.lines if _width(line) + 10 <= box.right - box.x][:1]
+
+    def _stroke(self, kind: str, source: Lane, run: str, x: int, top: int, bottom: int, title: str) -> Stroke:
+        """From a run, or else from the middle of a lane, to the nearer of two edges."""
+        band, bar = self.bands[source], self._runs.get(run)
+        y = bar.y + bar.height // 2 if bar else band.y + band.height // 2
+        end = top if y < top else bottom
+        if bar and bar.right < x:
+            return Stroke(kind, f"M{bar.right} {y}H{x}V{end}", (bar.right, y), title)
+        if bar:
+            y = bar.y + bar.height if y < top else bar.y
+        return Stroke(kind, f"M{x} {y}V{end}", (x, y), title)
+
+    def _arrow(self, arrow: Arrow) -> Stroke:
+        box = self._runs[arrow.to.run] if arrow.to in self._instant else self._boxes[arrow.to]
+        x, gap = self._moments[arrow.event.position].x, 1 if box.height else 3
+        title = f"{arrow.kind} from {arrow.source[1]} to {arrow.to.lane[1]}"
+        return self._stroke(
+            arrow.kind, arrow.source, arrow.run, x, box.y - gap, box.y + box.height + gap, title
+        )
+
+    def _stems(self) -> Iterable[Stroke]:
+        for pin in self.pins:
+            mark = pin.mark
+            if mark.source and (mark.source != mark.lane or mark.run in self._runs):
+                yield self._stroke(
+                    f"stem {mark.kind}", mark.source, mark.run, pin.x, pin.y - 6, pin.y + 6, ""
+                )
+
+    def _ticks(self) -> list[Tick]:
+        ticks: list[Tick] = []
+        for moment in self._moments.values():
+            at = moment.event.at
+            if not ticks or (
+                ticks[-1].x + _TICK_DISTANCE <= moment.x <= self.width - 60 and at > ticks[-1].at + 1000
+            ):
+                near = ticks and self.lasted < _CLOCK_FROM_MICROSECONDS
+                ticks.append(Tick(moment.x, at, f"+{duration(at - self.began)}" if near else ""))
+        return ticks
+
+
+def _lines(span: Span) -> list[str]:
+    if span.kind == "hold":
+        return [span.trail.agent]
+    return _run_lines(span) if span.kind == "run" else _wait_lines(span)
+
+
+def _pin_label(mark: Mark) -> str:
+    label = shortened(mark.label, 28)
+    return f"{label}: {mark.state}" if mark.state not in ("", "succeeded") else label
+
+
+def _did_not_wait(wait: Span, last: _Moment) -> bool:
+    first = wait.start is wait.trail.admitted
+    return first and last.event is wait.start and wait.microseconds < _AT_ONCE_MICROSECONDS
+
+
+def _tracks(boxes: Iterable[Box]) -> list[list[Box]]:
+    """Each box in the first track that has room for it."""
+    tracks: list[list[Box]] = []
+    for box in boxes:
+        gap = _ARROW_INSET + 4 if box.span.kind == "wait" else 0
+        if track := next((track for track in tracks if track[-1].right + gap <= box.x), None):
+            track.append(box)
+        else:
+            tracks.append([box])
+    return tracks
