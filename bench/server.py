@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,12 +25,16 @@ class Server:
     environment: dict[str, str]  # Leads any client process to this server and its key.
     roles: dict[str, psutil.Process]  # "server" and "database", for `cpu_seconds`.
 
+    @property
+    def key(self) -> str:
+        return (self.home / "key").read_text().strip()
+
 
 @contextmanager
-def running_turnkeeper(*options: str) -> Iterator[Server]:
-    """Serve from a new home, with its embedded Postgres. `options` are passed to `serve`."""
+def running_turnkeeper(*options: str, home: Path | None = None) -> Iterator[Server]:
+    """Serve from a home, by default a new one, with embedded Postgres. `options` go to `serve`."""
     [address] = free_addresses(1)
-    with scratch_folder() as home:
+    with nullcontext(home) if home else scratch_folder() as home:
         environment = clean_environment(TURNKEEPER_HOME=str(home), TURNKEEPER_ADDRESS=address)
         command = [str(TURNKEEPER), "serve", "--listen", address, *options]
         with running(command, lambda: listening(address) and _healthy(address), environment) as process:

@@ -13,7 +13,7 @@ import psutil
 from bench import tools
 from bench.postgres import postmaster
 from bench.processes import HOST, clean_environment, free_addresses, listening, running, scratch_folder
-from bench.server import running_turnkeeper
+from bench.server import Server, running_turnkeeper
 from turnkeeper_server.embedded import EmbeddedPostgres
 
 
@@ -29,8 +29,12 @@ class System:
 @contextmanager
 def turnkeeper() -> Iterator[System]:
     with running_turnkeeper() as server:
-        caller: list[str | Path] = [sys.executable, "-m", "bench.callers.turnkeeper", server.address]
-        yield System(version("turnkeeper"), caller, server.roles, server.database_url, server.environment)
+        yield served_by(server)
+
+
+def served_by(server: Server) -> System:
+    caller: list[str | Path] = [sys.executable, "-m", "bench.callers.turnkeeper", server.address]
+    return System(version("turnkeeper"), caller, server.roles, server.database_url, server.environment)
 
 
 @contextmanager
