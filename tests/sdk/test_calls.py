@@ -1,5 +1,7 @@
 import asyncio
 import socket
+import subprocess
+import sys
 
 import pytest
 
@@ -204,3 +206,18 @@ async def test_a_hold_that_was_passed_on_comes_back_under_a_new_fence(keeper, ec
         fences.append(run.holds["repo"].fence)
     assert fences == sorted(set(fences))
     assert (await keeper.wait(run.dispatch, timeout=0)).state == "completed"
+
+
+def test_one_event_loop_after_another_leaves_nothing_on_stderr(namespace):
+    program = """
+import asyncio, turnkeeper
+
+async def main():
+    async with turnkeeper.connect() as keeper:
+        await keeper.send("idle", "x", create_agent=True)
+
+for _ in range(30):
+    asyncio.run(main())
+"""
+    ran = subprocess.run([sys.executable, "-c", program], env=namespace.environment(), capture_output=True)
+    assert (ran.returncode, ran.stderr) == (0, b"")

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _BATCH_PATH = "/turnkeeper.v1.KeeperService/Batch"
 _CALL_OVERHEAD_BYTES = 64
+_FINISH_SECONDS = 0.5
 
 
 class _Bell:
@@ -49,7 +50,8 @@ class _Stream:
         self._room = 0
         self._idle: asyncio.Future[None] | None = None
         self._writer = line.start(self._write())
-        line.start(self._read())
+        self._reader = line.start(self._read())
+        self._finishing = False
 
     def put(self, call_id: int, method: str, payload: bytes) -> None:
         size = len(payload) + _CALL_OVERHEAD_BYTES
@@ -63,10 +65,21 @@ class _Stream:
         self._room -= size
         self._add(id=call_id, method=method, request=payload)
 
+    async def finish(self) -> None:
+        """Let the server end the stream. Cancelled here, its last gRPC events could outlive the loop."""
+        self._finishing = True
+        # Interrupting a call that is not open does nothing, but it wakes the writer.
+        for call_id in self.open or (0,):
+            self.put(call_id, "", b"")
+        await asyncio.wait([self._reader], timeout=_FINISH_SECONDS)
+
     async def _write(self) -> None:
         # The reader meets the same error, and reports it.
         with suppress(grpc.RpcError, asyncio.InvalidStateError, grpc.aio.InternalError):
             while True:
+                if not self._frames and self._finishing:
+                    await self._rpc.done_writing()
+                    return
                 if not self._frames:
                     self._idle = self._line.loop.create_future()
                     await self._idle
@@ -213,6 +226,8 @@ class BatchLine(Line):
         self.closed = True
         if self._unary:
             await self._unary.disconnect()
+        if self._stream:
+            await self._stream.finish()
         for channel in self._channels.values():
             await channel.close()
         tasks = list(self._tasks)
