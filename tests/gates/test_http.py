@@ -4,6 +4,7 @@ import hashlib
 import io
 import sys
 from contextlib import AsyncExitStack, asynccontextmanager
+from types import SimpleNamespace
 
 import aiohttp
 import pytest
@@ -14,6 +15,8 @@ from yarl import URL
 import turnkeeper
 from tests.gates.runs import Runs
 from tests.gates.tickets import ticket_server
+from tests.sdk.relay import Relay
+from tests.support.server import Namespace
 from tests.support.waiting import eventually
 from turnkeeper.gates.http import proxy
 from turnkeeper.gates.http.credential import Credential
@@ -53,12 +56,12 @@ class Client:
 
 
 @asynccontextmanager
-async def gate_to(url, namespace, **changes):
+async def gate_to(url, namespace, patience=0.2, **changes):
     settings = {"credential": Credential(), "routes": [Route(ROUTE)], "reads": [], "not_done": ()}
     settings |= {"upstream": URL(url), "timeout": 60, "max_body": 50 << 20} | changes
     listener = listen("127.0.0.1:0")
     async with (
-        namespace.connect(patience=0.2) as keeper,
+        namespace.connect(patience=patience) as keeper,
         proxy.serving(keeper, proxy.Settings(**settings), listener),
     ):
         yield Client(url_of(listener))
@@ -340,6 +343,24 @@ async def test_in_an_outage_mutations_are_refused_and_what_was_under_way_is_not_
     assert len(tickets.mutations) == 1
 
 
+async def test_an_intent_whose_answer_was_lost_does_not_block_the_retry(namespace, tickets, runs):
+    run = runs.start()
+    with Relay(namespace.server.address) as relay:
+        server = SimpleNamespace(address=relay.address, key=namespace.server.key)
+        async with gate_to(tickets.url, Namespace(server, namespace.name), patience=0) as gate:
+            assert await gate.number(run) == 1
+            relay.lose_answer_with(b"http POST")
+
+            assert (await gate.post(COMMENT, run)).why == "UNAVAILABLE"
+            await eventually(lambda: is_accepted(gate, run))
+
+    assert states(runs, run) == ["succeeded"] * len(tickets.seen) == ["succeeded"] * 2
+
+
+async def is_accepted(gate, run):
+    return (await gate.post(COMMENT, run)).status == 200
+
+
 async def test_the_credential_reaches_the_upstream_and_nobody_else(tickets, listening, runs, tmp_path):
     (file := tmp_path / "headers").write_bytes(
         f"\ufeff# Jira\r\nAuthorization: Bearer {SECRET} \r\n\r\n".encode()
@@ -411,6 +432,22 @@ async def test_events_are_passed_on_as_they_come(gate, tickets, runs, method):
         assert await response.content.readline() == b"first\n"
         tickets.answering.set()
         assert await response.read() == b"last\n"
+
+
+async def test_a_malformed_request_is_refused_and_its_token_is_not_printed(gate, runs, caplog):
+    token = runs.start().token
+    reader, writer = await asyncio.open_connection("127.0.0.1", URL(gate.url).port)
+
+    writer.write(f"POST / HTTP/1.1\r\nHost: localhost\r\nTurnkeeper-Token: {token}\1\r\n\r\n".encode())
+
+    assert b" 400 " in await reader.readline() and token not in caplog.text
+    writer.close()
+
+
+async def test_a_refusal_is_logged_even_if_its_target_is_no_name(gate, runs):
+    assert (await gate.post("/issue/" + "x" * 600)).why == "NO_TOKEN"
+
+    await eventually(lambda: runs.refusals() == ["http.refused.no_token"])
 
 
 async def test_a_web_page_cannot_use_the_gate(gate, tickets):

@@ -149,8 +149,6 @@ class Repeats:
         )
         effect = Effect(await answered(run.call(request)))
         series.request_id = ""
-        if (output := effect.proto.output).ref and not (output.data or output.erased):
-            output.CopyFrom((await answered(self._keeper.get_body(output.ref))).proto)
         return effect
 
     async def _recall(self, run: AdoptedRun, call: Mutation, series: _Series) -> tuple[int, Effect]:

@@ -49,14 +49,18 @@ class Witness:
 
     async def _note(self, refusal: GateRefused, token: str) -> None:
         # The server counts repeats by `what`, so each reason has its own.
-        what = f"{self._what}.{refusal.reason.lower()}"
+        what, target = f"{self._what}.{refusal.reason.lower()}", refusal.target
         while True:
             try:
                 caller = self._keeper.adopt(token) if token else self._keeper
-                return await answered(caller.note(what, target=refusal.target, refused=True))
+                return await answered(caller.note(what, target=target, refused=True))
             except Unavailable:
                 await asyncio.sleep(0.2)
             except Refused as error:
-                if not (token and isinstance(error, BadToken)):
+                # What the caller sent may be no token, or no name. The refusal is logged without it.
+                if token and isinstance(error, BadToken):
+                    token = ""
+                elif target and error.ids.get("field") == "target":
+                    target = ""
+                else:
                     return log.warning("A refusal (%s) could not be logged: %s", refusal.reason, error)
-                token = ""

@@ -86,7 +86,8 @@ def _catch_up(keeper: sync.Keeper, backlog: Backlog) -> None:
     with suppress(turnkeeper.Refused):
         for note in backlog.drain():
             _be_patient()
-            keeper.note(**note)
+            with suppress(turnkeeper.Invalid, turnkeeper.TooLarge):  # It must not hold up the rest.
+                keeper.note(**note)
 
 
 def _labels(move: Move) -> dict[str, str]:

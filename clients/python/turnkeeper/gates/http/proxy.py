@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
+import logging
 import re
 import socket
 from collections.abc import AsyncIterator, Collection, Sequence
@@ -12,6 +13,7 @@ from dataclasses import dataclass
 from urllib.parse import unquote
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -24,6 +26,10 @@ from turnkeeper.gates.listening import TOKEN, find_token, refuse_web_pages
 from turnkeeper.gates.refusals import GateRefused
 from turnkeeper.gates.repeats import STORED_BYTES, Answer, Mutation, Repeats, Result
 from turnkeeper.gates.witness import Witness
+
+log = logging.getLogger("turnkeeper.http")
+# aiohttp's report of a malformed request quotes it, token and all. Its sender is told why.
+log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
 
 _READS = ("GET", "HEAD", "OPTIONS")
 # Any other refusal is 403. Many clients retry a 409 or a 5xx, so those are kept for what a retry can cure.
@@ -57,7 +63,7 @@ class Settings:
 async def serving(keeper: Keeper, settings: Settings, listener: socket.socket) -> AsyncIterator[None]:
     """Serve for the length of the block. Leaving it lets open mutations end and be reported."""
     gate = _Gate(keeper, settings)
-    server = web.Server(gate.handle, access_log=None, auto_decompress=False)
+    server = web.Server(gate.handle, logger=log, access_log=None, auto_decompress=False)
     runner = web.ServerRunner(server, shutdown_timeout=0.1)
     await runner.setup()
     site = web.SockSite(runner, listener)
@@ -126,7 +132,7 @@ class _Gate:
             message = (
                 "A mutation needs a run's token. Send TURNKEEPER_TOKEN as `Authorization: Bearer TOKEN`."
             )
-            raise GateRefused("NO_TOKEN", message, "".join(targets[:1])[:128])
+            raise GateRefused("NO_TOKEN", message, *targets[:1])
         digest = await upload.receive(self._settings.max_body)
         call = Mutation(
             token, f"http {request.method}", digest, targets, request.headers.get("idempotency-key", "")

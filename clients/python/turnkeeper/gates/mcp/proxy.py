@@ -196,7 +196,7 @@ class _Gate:
             message = (
                 "This tool changes something, and so needs a run's token. The gate has no TURNKEEPER_TOKEN."
             )
-            raise GateRefused("NO_TOKEN", message, "".join(targets[:1])[:128])
+            raise GateRefused("NO_TOKEN", message, *targets[:1])
         key = str(meta.get(IDEMPOTENCY_KEY) or "")
         call = Mutation(token, f"mcp {tool}", hashlib.sha256(described).digest(), targets, key)
         fresh: list[Message] = []
