@@ -1,4 +1,4 @@
-# Every target does its own set-up, inside this folder. It needs only python3 and make.
+# Every target does its own set-up, inside this folder. It needs python3 and make; the clients' also node and go.
 
 PYTHON ?= python3
 # Most tests wait on other processes, so more workers than cores pay off.
@@ -11,10 +11,15 @@ UV := .tools/uv-$(UV_VERSION)/bin/uv
 BIN := .venv/bin
 VENV := .venv/.installed
 GENERATOR := .tools/generator/.installed
-TYPED := $(wildcard server/turnkeeper_server clients/python/turnkeeper migrations bench scripts examples)
+NODE_MODULES := clients/typescript/node_modules/.installed
+STATICCHECK := .tools/go/staticcheck-0.8.2/staticcheck
+GRPCURL := .tools/go/grpcurl-1.9.4/grpcurl
+CLIENT_SOURCES := clients/typescript clients/go tests/conformance examples/three_languages
+BIOME := clients/typescript/node_modules/.bin/biome check --config-path clients/typescript $(CLIENT_SOURCES)
+TYPED := $(wildcard server/turnkeeper_server clients/python/turnkeeper migrations bench faults scripts examples)
 COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: help setup run test lint format bench generate lock
+.PHONY: help setup run test lint format bench faults generate lock lint-clients node go
 .DELETE_ON_ERROR:
 
 help: ## List the targets
@@ -25,10 +30,10 @@ setup: $(VENV) ## Install Turnkeeper and the development tools in .venv
 run: $(VENV) ## Start a server; pass options in ARGS
 	@exec $(BIN)/turnkeeper serve $(ARGS)
 
-test: lint ## Run every check and test; pass pytest's options in ARGS
+test: lint $(GRPCURL) ## Run every check and test; pass pytest's options in ARGS
 	$(BIN)/pytest -n $(TEST_WORKERS) $(ARGS)
 
-lint: $(VENV) $(GENERATOR) ## Check style, types, imports, the proto and the generated code
+lint: $(VENV) $(GENERATOR) lint-clients ## Check style, types, imports, the proto and the generated code
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy $(TYPED)
@@ -38,7 +43,16 @@ lint: $(VENV) $(GENERATOR) ## Check style, types, imports, the proto and the gen
 	$(if $(RELEASED_COMMIT),$(BIN)/buf breaking --against '.git#ref=$(RELEASED_COMMIT)')
 	.tools/generator/bin/python scripts/generate.py --check
 
-format: $(VENV) ## Format the Python and the proto
+lint-clients: $(VENV) $(NODE_MODULES) $(STATICCHECK) | go
+	$(BIOME) --error-on-warnings
+	cd clients/typescript && node_modules/.bin/tsc --noEmit
+	! gofmt -l $(CLIENT_SOURCES) | grep .
+	cd clients/go && go vet ./... && ../../$(STATICCHECK) ./...
+	$(BIN)/python scripts/generate_clients.py --check
+
+format: $(VENV) $(NODE_MODULES) | go ## Format the code and the proto
+	$(BIOME) --write
+	gofmt -w $(CLIENT_SOURCES)
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 	$(BIN)/buf format --write
@@ -46,8 +60,12 @@ format: $(VENV) ## Format the Python and the proto
 bench: $(VENV) ## Run the benchmark; pass options in ARGS
 	$(BIN)/python -m bench $(ARGS)
 
-generate: $(GENERATOR) ## Write the Python messages from the proto
+faults: $(VENV) ## Run the fault suite; ARGS="--faults 1000" makes it long
+	@$(BIN)/python -m faults $(ARGS)
+
+generate: $(VENV) $(GENERATOR) $(NODE_MODULES) | go ## Write each language's messages from the proto
 	.tools/generator/bin/python scripts/generate.py
+	$(BIN)/python scripts/generate_clients.py
 
 lock: $(UV) ## Pin and install new dependencies; ARGS=--upgrade also moves the old pins
 	$(COMPILE) pyproject.toml --all-extras --group dev --output-file requirements/dev.txt $(ARGS)
@@ -70,3 +88,20 @@ $(GENERATOR): requirements/generate.txt | $(UV)
 	$(UV) venv --quiet --clear --no-project --python '>=3.11,<3.13' $(@D)
 	$(UV) pip sync --quiet --python $(@D) $<
 	@touch $@
+
+node:
+	@command -v npm >/dev/null && node -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)' || { \
+	  echo 'The TypeScript client needs Node.js 20 or later, with npm, on PATH: see https://nodejs.org' >&2; exit 1; }
+
+go:
+	@command -v go >/dev/null || { echo 'The Go client needs Go 1.26 or later on PATH: see https://go.dev/dl' >&2; exit 1; }
+
+$(NODE_MODULES): clients/typescript/package-lock.json | node
+	cd clients/typescript && npm ci --loglevel=error --no-audit --no-fund --ignore-scripts
+	@touch $@
+
+$(STATICCHECK): | go
+	GOBIN="$(CURDIR)/$(@D)" go install honnef.co/go/tools/cmd/staticcheck@v$(lastword $(subst -, ,$(@D)))
+
+$(GRPCURL): | go
+	GOBIN="$(CURDIR)/$(@D)" go install github.com/fullstorydev/grpcurl/cmd/grpcurl@v$(lastword $(subst -, ,$(@D)))
