@@ -76,6 +76,14 @@ def test_silence_flags_a_run_and_does_not_end_it(core):
     assert not core.get("ticket").run.silent
 
 
+def test_time_spent_in_a_wait_is_no_silence(core):
+    core.start("support", "ticket").ask("investigator", "look")
+    core.step_wall_clock(1_000)
+    assert not core.get("ticket").run.silent
+    core.run("look").complete()
+    assert not core.get("ticket").run.silent
+
+
 def test_only_an_explicit_run_timeout_ends_a_run(core):
     core.policy("support", run_timeout_seconds=20)
     run = core.start("support", "ticket")

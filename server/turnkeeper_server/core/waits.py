@@ -143,6 +143,9 @@ class Wait(_Pending):
         if self.fold:
             receipt.fold = self.fold
         if reader:
+            if self.until != api.STAGE_STORED:
+                # It had nothing to report while it waited.
+                self.state.activity_of(self.run).active_at = self.state.now
             receipt.holds.extend(views.holds(self.state, self.run))
         return response
 

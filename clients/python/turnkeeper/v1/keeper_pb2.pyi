@@ -102,7 +102,8 @@ class Call(google.protobuf.message.Message):
     """W3C trace context. A malformed one is ignored."""
     timeout_seconds: builtins.float
     """How long REPLY_INLINE, or Enter, waits. 0 means without end. An inline call then answers with a
-    receipt that has no outcome; an Enter withdraws and is refused with BUSY.
+    receipt that has no outcome; an Enter withdraws and is refused with BUSY. A run whose hold has
+    passed to the work gets that answer only when it has the hold back.
     """
     def __init__(
         self,
@@ -309,7 +310,7 @@ class WaitRequest(google.protobuf.message.Message):
     agent: builtins.str
     until: global___Stage.ValueType
     timeout_seconds: builtins.float
-    """0 means without end."""
+    """0 means without end. A run that waits for an earlier stage counts as blocked only without a timeout."""
     def __init__(
         self,
         *,
