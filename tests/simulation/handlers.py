@@ -1,7 +1,7 @@
 """What runs do with their tokens: everything, in any order, also after they should have stopped."""
 
 from tests.simulation.workers import Worker
-from tests.support.memory import WORKER
+from tests.support.memory import PERSON, WORKER
 from turnkeeper.v1 import keeper_pb2 as api
 from turnkeeper.v1 import types_pb2 as pb
 
@@ -35,6 +35,7 @@ class Handler:
         "close_session": 0.3,
         "note": 0.3,
         "progress": 0.3,
+        "overreach": 0.5,
     }
 
     def __init__(self, world, worker, run):
@@ -178,6 +179,18 @@ class Handler:
 
     def progress(self):
         self._call("Progress", api.ProgressRequest(token=self._token, text="halfway"))
+
+    def overreach(self):
+        """It speaks as a person, or reports on an effect that may be another's."""
+        dice = self._dice
+        if dice.random() < 0.5:
+            call = dice.call(token=self._token, as_user=True)
+            self.world.network.call(
+                "Send", api.SendRequest(work=dice.work("Send", True), call=call), caller=PERSON
+            )
+        else:
+            report = api.EffectReport(effect=dice.recent(dice.effects[-3:]), state=pb.EFFECT_STATE_FAILED)
+            self._call("FinishEffect", api.FinishEffectRequest(token=self._token, report=report))
 
     def fail(self):
         self.complete(failed=True, retry=self._dice.random() < 0.7)

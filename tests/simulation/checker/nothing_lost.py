@@ -18,6 +18,8 @@ class NothingLost(Judge):
         self._learned = set()
         # Pairs of a run and a message or outcome that was handed to it.
         self._handed = set()
+        # By steered message: the run that has yet to acknowledge it.
+        self._on_offer = {}
         # In this batch: what finished, and by (outcome, session) the messages less the routes that say so.
         self._just_finished, self._unexplained = [], Counter()
 
@@ -70,10 +72,15 @@ class NothingLost(Judge):
 
     def on_offered(self, event, offered):
         self._handed.add((offered.run, event.dispatch))
+        self._on_offer[event.dispatch] = self.ledger.runs[offered.run]
+
+    def on_requeued(self, event, _):
+        del self._on_offer[event.dispatch]
 
     def on_consumed(self, event, consumed):
         d, run = self.ledger.dispatches[event.dispatch], self.ledger.runs[consumed.run]
         self.require(not (d.finished or d.host), d.id, "is taken in twice")
+        self._on_offer.pop(d.id, None)
         self.require(d.session == run.dispatch.session, d.id, "is taken into another session")
         if d is not run.dispatch:
             self.require(
@@ -122,6 +129,7 @@ class NothingLost(Judge):
         d = ledger.dispatches[event.dispatch]
         self.require(not d.finished, d.id, "has two outcomes")
         self._just_finished.append(d)
+        self._on_offer.pop(d.id, None)
         if finished.state not in SUCCESSFUL:
             return
         self.require(d.host or (d.run and d.run.ended.end == pb.RUN_END_RETURNED), d.id, "completes unread")
@@ -132,6 +140,8 @@ class NothingLost(Judge):
             self.require(not unread, d.id, "completes without the outcome of", call.callee.id)
 
     def on_committed(self):
+        for id, run in self._on_offer.items():
+            self.require(not run.ended, id, "is still offered to", run.id, "which has ended")
         for d in self._just_finished:
             self.require(not self._announcers.pop(d.id, None), d.id, "is not announced")
             for call in d.callers.values():
