@@ -13,6 +13,7 @@ from turnkeeper.v1 import types_pb2 as pb
 
 from ..core import limits
 from ..core.refusals import invalid, quoted
+from ..writer import meters
 from ..writer.calls import Call, try_again
 from .access import Access
 from .methods import METHODS
@@ -125,6 +126,8 @@ class BatchStream:
         out.id = id
         if type(answer) is pb.Refusal:
             out.refusal = data
+            # The server that forwarded a call counts its refusal.
+            meters.refusals[answer.reason] += not self._access.forwarded
             if answer.reason == pb.REASON_UNAVAILABLE and self._is_stranded():
                 self.end(answer)
         else:

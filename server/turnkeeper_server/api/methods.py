@@ -9,15 +9,16 @@ from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
-from turnkeeper.v1 import admin_pb2, keeper_pb2
+from turnkeeper.v1 import admin_pb2, forensics_pb2, keeper_pb2
 
 from ..core.machine import COMMANDS, Command
-from . import history, tenancy
+from . import diagnosis, erasure, exports, history, tenancy, why
 from .scope import Scope
 
 SERVICES = (
     keeper_pb2.DESCRIPTOR.services_by_name["KeeperService"],
     admin_pb2.DESCRIPTOR.services_by_name["AdminService"],
+    forensics_pb2.DESCRIPTOR.services_by_name["ForensicsService"],
 )
 
 # The roles that may make a call with no token in it. With a token, the caller is that run.
@@ -39,6 +40,8 @@ ROLES: dict[str, frozenset[str]] = {
     **dict.fromkeys(("ListEffects", "ListEvents", "Watch"), _READERS),
     **dict.fromkeys(("ResolveEffect", "SetPolicy", "SetTargetRule", "CreateNamespace"), _OPERATORS),
     **dict.fromkeys(("CreateKey", "ListKeys", "RevokeKey"), _OPERATORS),
+    **dict.fromkeys(("Why", "GetStatistics"), _READERS),
+    **dict.fromkeys(("Diagnose", "Export", "Erase"), _OPERATORS),
     "Release": _PEOPLE,
     "ListNamespaces": _READERS - {"run"},
     "GetCaller": _READERS,
@@ -60,6 +63,11 @@ _HANDLERS: dict[str, Handler] = {
     "ListKeys": tenancy.list_keys,
     "RevokeKey": tenancy.revoke_key,
     "GetCaller": tenancy.get_caller,
+    "Why": why.why,
+    "GetStatistics": diagnosis.get_statistics,
+    "Diagnose": diagnosis.diagnose,
+    "Export": exports.export,
+    "Erase": erasure.erase,
 }
 STREAMERS: dict[str, Streamer] = {"Watch": history.watch}
 

@@ -7,6 +7,8 @@ from google.rpc import error_details_pb2, status_pb2
 
 from turnkeeper.v1 import types_pb2 as pb
 
+from ..writer import meters
+
 _Code = grpc.StatusCode
 CODES: dict[int, grpc.StatusCode] = {
     pb.REASON_INVALID: _Code.INVALID_ARGUMENT,
@@ -45,6 +47,7 @@ def _cut(text: str, size: int) -> str:
 
 
 async def abort(context: grpc.aio.ServicerContext[Any, Any], refusal: pb.Refusal) -> NoReturn:
+    meters.refusals[refusal.reason] += 1
     code, summary = CODES[refusal.reason], _cut(refusal.message, _SUMMARY_BYTES)
     refusal.message = _cut(refusal.message, _SENTENCE_BYTES)
     reason = pb.Reason.Name(refusal.reason).removeprefix("REASON_")

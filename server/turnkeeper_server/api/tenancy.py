@@ -14,7 +14,7 @@ from .scope import Scope
 NAMESPACES = 10_000
 
 # A namespace's name travels in metadata and in tokens.
-_NAMESPACE_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,62}")
+NAMESPACE_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,62}")
 _KEY_NAME = re.compile(r"[a-z0-9][a-z0-9_.@-]{0,62}")
 _ROLES = {role: name.removeprefix("ROLE_").lower() for name, role in admin.Role.items() if role}
 
@@ -29,7 +29,7 @@ async def create_namespace(
 ) -> admin.CreateNamespaceResponse:
     _require_roaming(scope)
     name, existing = limits.name("name", request.name).lower(), scope.writers.roll.seats
-    if not _NAMESPACE_NAME.fullmatch(name):
+    if not NAMESPACE_NAME.fullmatch(name):
         raise invalid("name", "is no name for a namespace. Use up to 63 letters, digits, `_` and `-`.")
     if name not in existing and len(existing) >= NAMESPACES:
         raise Refusal(pb.REASON_FULL, f"There are {NAMESPACES:,} namespaces already. Use another database.")

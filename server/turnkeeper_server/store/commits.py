@@ -60,7 +60,7 @@ class Commit:
         changes: tuple[StoredRows, StoredRows],
     ) -> None:
         """`position` is that of the last event."""
-        self.position = position
+        self.position, self.has_events = position, bool(events)
         self._sql = _COMMIT if events else _CHECK
         self._values: list[object] = [namespace, epoch, position - len(events)]
         if not events:

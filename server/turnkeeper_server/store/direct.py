@@ -8,9 +8,9 @@ import psycopg
 from psycopg.rows import TupleRow
 
 from . import bodies
-from .database import parameters
 from .erasure import SHARED_DATA
 from .namespaces import DURABLE
+from .primary import parameters
 
 Connection = psycopg.Connection[TupleRow]
 
@@ -35,6 +35,12 @@ _PROJECTION_TABLES = {
             namespace integer not null, last bigint not null, topic text collate "C" not null,
             primary key (namespace, topic, last)
         )""",
+    "names": """
+        create table turnkeeper.names (
+            namespace integer not null, ids boolean not null, after bigint not null, last bigint not null,
+            text text collate "C" not null, primary key (namespace, ids, after)
+        ) with (toast_tuple_target = 8160);
+        alter table turnkeeper.names alter column text set storage external""",
 }
 _COLUMNS = {
     "events": {"last": "int8", "data": "bytea"},
@@ -45,7 +51,11 @@ _COLUMNS = {
 
 
 def connect(url: str) -> Connection:
-    return psycopg.connect(autocommit=True, prepare_threshold=None, **parameters(url))
+    return psycopg.connect(autocommit=True, prepare_threshold=None, **parameters(url, "turnkeeper-direct"))
+
+
+def has_table(connection: Connection, table: str) -> bool:
+    return connection.execute("select to_regclass(%s)", ["turnkeeper." + table]).fetchone() != (None,)
 
 
 def namespace_ids(connection: Connection) -> dict[str, int]:
@@ -89,10 +99,14 @@ class Namespace:
             yield
 
     def projections(self) -> Iterator[TupleRow]:
-        return self._scan("select key, open, data from turnkeeper.projections where namespace = %s order by key")
+        return self._scan(
+            "select key, open, data from turnkeeper.projections where namespace = %s order by key"
+        )
 
     def topics(self) -> Iterator[TupleRow]:
-        return self._scan("select topic, last from turnkeeper.topics where namespace = %s order by topic, last")
+        return self._scan(
+            "select topic, last from turnkeeper.topics where namespace = %s order by topic, last"
+        )
 
     def body_positions(self) -> Iterator[int]:
         sql = f"select last, {SHARED_DATA} from turnkeeper.bodies where namespace = %s"
@@ -119,10 +133,12 @@ class Namespace:
 
     def clear_projections(self) -> None:
         for table, shape in _PROJECTION_TABLES.items():
-            if self.connection.execute("select to_regclass(%s)", ["turnkeeper." + table]).fetchone() == (None,):
+            if not has_table(self.connection, table):
                 self.connection.execute(shape.encode())
-        for table in (*_PROJECTION_TABLES, "names"):
-            self.connection.execute(f"delete from turnkeeper.{table} where namespace = %s".encode(), [self.id])
+        for table in _PROJECTION_TABLES:
+            self.connection.execute(
+                f"delete from turnkeeper.{table} where namespace = %s".encode(), [self.id]
+            )
 
     def load(self, table: str, rows: Iterable[tuple[Any, ...]]) -> None:
         columns = _COLUMNS[table]

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 
+from turnkeeper.v1 import events_pb2 as ev
+
 from . import bodies
 from .database import Bigints, Byteas, Database
 from .namespaces import DURABLE
@@ -19,6 +21,11 @@ select distinct on (b.last) b.last, {SHARED_DATA} from unnest($2) asked cross jo
     select last, data from turnkeeper.bodies where namespace = $1::integer and last >= asked
     order by last limit 1
 ) b"""
+_EVENTS = """
+select data from turnkeeper.events where namespace = $1::integer and last = any(array(
+    select (select min(last) from turnkeeper.events where namespace = $1::integer and last >= asked)
+    from unnest($2) asked
+)) order by last"""
 _DELETE = f"""
 delete from turnkeeper.bodies where namespace = $1::integer and last = any($2) returning {DURABLE}"""
 # Only if the row is still as it was read, or two erasures would each put back what the other removed.
@@ -32,6 +39,12 @@ async def stored_after(database: Database, namespace: int, after: int) -> tuple[
     rows = await database.query(_STORED, namespace, after, prepare=False)
     positions = [p for last, shared in rows for p in (bodies.decode(shared) if shared else (last,))]
     return positions, rows[-1][0] if len(rows) == _ROWS_AT_ONCE else 0
+
+
+async def events_at(database: Database, namespace: int, positions: Collection[int]) -> list[ev.Event]:
+    wanted = set(positions)
+    rows = await database.query(_EVENTS, namespace, Bigints(list(wanted)), prepare=False)
+    return [e for (data,) in rows for e in ev.Events.FromString(data).events if e.position in wanted]
 
 
 async def stored_among(database: Database, namespace: int, positions: Collection[int]) -> set[int]:

@@ -5,11 +5,14 @@ from .direct import Connection
 
 _HOLD = "clock_timestamp() + interval '15 seconds'"
 
+# The row of namespace 0 records that tracing has been on, even if there was no namespace yet.
 _BEGIN = """
-insert into turnkeeper.followers (namespace, position) select id, position from turnkeeper.namespaces
+insert into turnkeeper.followers (namespace, position)
+select * from (select id, position from turnkeeper.namespaces union all select 0, 0) places
 where not exists (select from turnkeeper.followers) on conflict do nothing"""
 _BEHIND = """
-select n.id, n.name, n.position from turnkeeper.namespaces n left join turnkeeper.followers f on f.namespace = n.id
+select n.id, n.name, n.position
+from turnkeeper.namespaces n left join turnkeeper.followers f on f.namespace = n.id
 where n.position > coalesce(f.position, 0)
 and (f.holder is null or f.holder = %s or f.held_until < clock_timestamp())"""
 _CLAIM = f"""
@@ -24,7 +27,7 @@ _PLACE = "select position, trouble from turnkeeper.followers where namespace = $
 
 
 async def begin(database: Database) -> None:
-    """The first time that tracing is on, it starts from now. Namespaces made later start from their first event."""
+    """The first time that tracing is on, it starts from now. Later namespaces start from event 1."""
     await database.query(_BEGIN)
 
 

@@ -17,6 +17,7 @@ from ..core.tables import Cold
 from ..store import bodies, namespaces, projections
 from ..store.commits import Commit
 from ..store.database import Database
+from . import meters
 from .calls import Backlog, Call, internal
 
 logger = logging.getLogger(__name__)
@@ -254,7 +255,10 @@ class Term:
         self, commit: Commit, answers: list[tuple[Ticket, Message]], wanted: list[pb.Body]
     ) -> None:
         try:
+            began = time.monotonic()
             await commit.write(self._database)
+            if meters.commit_took and commit.has_events:
+                meters.commit_took(self.state.namespace, time.monotonic() - began)
             if wanted:
                 await bodies.fill(self._database, self._namespace, wanted)
             for call, answer in answers:

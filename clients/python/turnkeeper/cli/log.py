@@ -1,43 +1,71 @@
-"""`log`: the events, one on each line."""
+"""`log`: the events, one on each line or all in a file."""
 
 from __future__ import annotations
 
 import json
-import time
+from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from turnkeeper._errors import TurnkeeperError
 from turnkeeper._results import words
+from turnkeeper.cli.filters import Filter
 from turnkeeper.cli.invocation import command, connect
+from turnkeeper.cli.moments import MOMENT, Moment, clock, progress
 from turnkeeper.cli.terminal import print_json, show
 from turnkeeper.v1 import keeper_pb2
+from turnkeeper.v1.events_pb2 import Event
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from turnkeeper import sync
-    from turnkeeper.v1.events_pb2 import Event
 
 # Bookkeeping that `--json` has and a reader can do without.
 _UNSAID = {"request", "request_id", "lease", "lease_seconds", "trace_id", "parent_span", "trace_started_at"}
 _UNSAID |= {"lineage", "address", "key_ttl_seconds", "attempts", "lane"}
 
 _POSITION = click.IntRange(0, 2**62)
+_KINDS = [field.name for field in Event.DESCRIPTOR.oneofs_by_name["kind"].fields]
 
 
 @command()
 @click.argument("dispatches", nargs=-1, metavar="[DISPATCH]...")
-@click.option(
-    "--after", type=_POSITION, default=0, metavar="POSITION", help="Only events above this position."
-)
+@click.option("--agent", help="Only this agent's events.")
+@click.option("--session", metavar="ID", help="Only this session's events.")
+@click.option("--key", help="Only the events of work under this key.")
+@click.option("--label", metavar="K=V", help="Only the events of work, and the notes, with this label.")
+@click.option("--target", help="Only events that name this target.")
+@click.option("--kind", "kinds", multiple=True, type=click.Choice(_KINDS), metavar="KIND", help="Repeatable.")
+@click.option("--after", type=_POSITION, default=0, metavar="POSITION", help="Only above this position.")
+@click.option("--since", type=MOMENT, help="Only from here on, such as '2026-03-01 14:05' or 2h.")
+@click.option("--until", type=MOMENT, help="Only up to here.")
 @click.option("--last", "-n", type=_POSITION, metavar="N", help="Only the last N events so far.")
 @click.option("--follow", "-f", is_flag=True, help="Go on printing events as they happen.")
-def log(dispatches: tuple[str, ...], after: int, last: int | None, follow: bool, as_json: bool) -> None:
-    """Print the log, or the events of some dispatches."""
-    keeper = connect(waits=follow)
-    wanted = [name.strip().partition(".")[0] for name in dispatches]  # A run's id starts with its dispatch's.
-    for event in _events(keeper, wanted, after, last, follow):
+@click.option(
+    "--export",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write the whole namespace to this new file instead, for `replay` and `verify`.",
+)
+@click.option("--no-bodies", is_flag=True, help="With --export: leave out all that users and agents wrote.")
+def log(export: Path | None, no_bodies: bool, as_json: bool, **choices: Any) -> None:
+    """Print the log, follow it, or export it.
+
+    An event is printed if it passes every filter. Each line shows its kind after its dispatch.
+    """
+    if export and (any(choices.values()) or choices["last"] is not None):
+        raise click.UsageError(
+            "An export is the whole log, or it could not be replayed. Leave out the filters."
+        )
+    if no_bodies and not export:
+        raise click.UsageError("--no-bodies goes with --export. The printed log never has bodies.")
+    if choices["follow"] and choices["until"]:
+        raise click.UsageError("--follow has no end, so it does not go with --until.")
+    if export:
+        return _export(export, no_bodies, as_json)
+    for event in _events(connect(waits=choices["follow"]), **choices):
         if as_json:
             print_json(event)
         else:
@@ -45,28 +73,62 @@ def log(dispatches: tuple[str, ...], after: int, last: int | None, follow: bool,
 
 
 def _events(
-    keeper: sync.Keeper, dispatches: list[str], after: int, last: int | None, follow: bool
+    keeper: sync.Keeper,
+    after: int,
+    since: Moment | None,
+    until: Moment | None,
+    last: int | None,
+    follow: bool,
+    **filters: Any,
 ) -> Iterator[Event]:
+    def time_of(position: int) -> int:
+        return keeper.events(limit=1, after=position - 1)[0].at
+
+    wanted = Filter(keeper, **filters)
     head = keeper.call(keeper_pb2.ListEventsRequest(page_size=1)).head
-    chosen = {"dispatches": dispatches, "before": head + 1}
-    if last is not None:
-        yield from reversed(keeper.events(limit=last, after=after, newest_first=True, **chosen))
-    while last is None and (page := keeper.events(limit=1000, after=after, **chosen)):
-        yield from page
-        after = page[-1].position
+    after = max(after, since.last_before(head, time_of) if since else 0)
+    before = (until.last_up_to(head, time_of) if until else head) + 1
+    if last is None:
+        yield from wanted.between(after, before, newest_first=False)
+    else:
+        yield from reversed(list(islice(wanted.between(after, before, newest_first=True), last)))
     if follow:
-        yield from (
-            each for each in keeper.watch(max(head, after)) if not dispatches or each.dispatch in dispatches
-        )
+        yield from filter(wanted, keeper.watch(max(head, after)))
+
+
+def _export(path: Path, without_bodies: bool, as_json: bool) -> None:
+    from turnkeeper import exports
+    from turnkeeper.v1.forensics_pb2 import ExportRequest, ExportResponse
+
+    if path.exists():
+        raise click.UsageError(f"{path} exists, and may be the only copy of something. Choose a new name.")
+    keeper, request = connect(), ExportRequest(without_bodies=without_bodies)
+    first = keeper.call(request)
+
+    def pages() -> Iterator[ExportResponse]:
+        yield (page := first)
+        with progress("Exporting", first.head) as reach:
+            while page.events and page.events[-1].position < first.head:
+                request.after, request.head = page.events[-1].position, first.head
+                reach(request.after)
+                yield (page := keeper.call(request))
+
+    try:
+        exports.write(path, pages())
+    except OSError as error:
+        raise TurnkeeperError(f"Cannot write {path}: {error.strerror}.") from None
+    if as_json:
+        print_json(ExportResponse(namespace=first.namespace, head=first.head))
+    else:
+        bodies = "without" if without_bodies else "with"
+        show(f"Exported {first.head:,} events of {first.namespace}, {bodies} their bodies, to {path}.")
 
 
 def describe(event: Event) -> str:
     """One line for any kind of event, from its descriptor, so that a new kind needs nothing here."""
     kind = event.WhichOneof("kind")
     facts = " ".join(_facts(getattr(event, kind))) if kind else ""
-    when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(event.at // 1_000_000))
-    when += f".{event.at // 1000 % 1000:03}"
-    return f"{event.position:>6} {when} {event.dispatch or '-'} {kind or '?'} {facts}"
+    return f"{event.position:>6} {clock(event.at)} {event.dispatch or '-'} {kind or '?'} {facts}"
 
 
 def _facts(message: Any) -> Iterator[str]:

@@ -1,0 +1,1 @@
+"""Reading a log with no server: its state at any moment, verifying it, rebuilding from it, restoring it."""

@@ -1,0 +1,110 @@
+"""A namespace's log, in a database or in an export file."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+
+from turnkeeper import exports
+from turnkeeper.v1 import events_pb2 as ev
+
+from ..core import topics
+from ..store import direct, log
+from .scratch import scratch_database
+
+
+class Difference(Exception):
+    """The log, or what is stored beside it, is not as it must be."""
+
+
+def missing(first: int, last: int) -> Difference:
+    which = f"Event {first} is" if first >= last else f"Events {first} to {last} are"
+    return Difference(f"{which} missing from the log.")
+
+
+class Log(ABC):
+    name: str
+
+    @abstractmethod
+    def head(self) -> int: ...
+
+    @abstractmethod
+    def _rows(self, after: int) -> Iterator[tuple[int, bytes]]: ...
+
+    @abstractmethod
+    def _rows_on(self, topic: str) -> Iterable[bytes]: ...
+
+    def rows(self, after: int, until: int) -> Iterator[list[ev.Event]]:
+        """The events between two positions, as they are stored together. A gap is a Difference."""
+        if after >= until:
+            return
+        for last, data in self._rows(after):
+            try:
+                events = list(ev.Events.FromString(data).events)
+            except (DecodeError, UnicodeDecodeError):
+                raise Difference(f"The events that end at position {last} cannot be read.") from None
+            if events and events[0].position <= after:
+                events = [event for event in events if event.position > after]
+            for event in events:
+                after += 1
+                if event.position != after:
+                    raise missing(after, event.position - 1)
+            if after != last:
+                raise missing(after + 1, last)
+            if after >= until:
+                yield events[: len(events) - (after - until)]
+                return
+            yield events
+        raise missing(after + 1, until)
+
+    def time_of(self, position: int) -> int:
+        return next(self.rows(position - 1, position))[0].at
+
+    def events_of(self, dispatch: str, before: int) -> list[ev.Event]:
+        rows = (ev.Events.FromString(data).events for data in self._rows_on(topics.cohort(dispatch)))
+        return [e for row in rows for e in row if e.dispatch == dispatch and e.position < before]
+
+
+class StoredLog(Log):
+    def __init__(self, tables: direct.Namespace, name: str) -> None:
+        self.tables, self.name = tables, name
+
+    def head(self) -> int:
+        return self.tables.head()[0]
+
+    def _rows(self, after: int) -> Iterator[tuple[int, bytes]]:
+        return self.tables.event_rows(after)
+
+    def _rows_on(self, topic: str) -> Iterable[bytes]:
+        return self.tables.event_rows_on(topic)
+
+
+class ExportedLog(Log):
+    """Reads the whole file first, so that damage shows before anything is done. Bodies stay in the file."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._copy = copy = scratch_database(
+            "create table events (last integer primary key, data)",
+            "create table topics (topic, last, primary key (topic, last)) without rowid",
+        )
+        for page in exports.read(path):
+            self.name, self.tag, self._head = page.namespace, page.tag, page.head
+            for last, data, filed in log.pack(with_kinds(page.events)):
+                copy.execute("insert or replace into events values (?, ?)", (last, data))
+                copy.executemany("insert or ignore into topics values (?, ?)", [(t, last) for t in filed])
+
+    def head(self) -> int:
+        return self._head
+
+    def _rows(self, after: int) -> Iterator[tuple[int, bytes]]:
+        return self._copy.execute("select last, data from events where last > ? order by last", [after])
+
+    def _rows_on(self, topic: str) -> Iterable[bytes]:
+        sql = "select data from topics join events using (last) where topic = ? order by last"
+        return [data for (data,) in self._copy.execute(sql, [topic])]
+
+
+def with_kinds(events: Iterable[ev.Event]) -> list[tuple[str, ev.Event]]:
+    return [(event.WhichOneof("kind") or "", event) for event in events]

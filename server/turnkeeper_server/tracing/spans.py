@@ -1,0 +1,320 @@
+"""Events as spans. The same events give the same spans, wherever a window of the log begins.
+
+A span's id is the serial of the event that began it. Only events go in, so no body or token can come out.
+"""
+
+from collections.abc import Callable, Iterable
+from hashlib import sha256
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
+
+from turnkeeper.v1 import events_pb2 as ev
+from turnkeeper.v1 import types_pb2 as pb
+
+from ..core import ids
+from ..why.words import word
+from . import conventions as names
+from .subjects import NOTES, Recall, Subject, Subjects, attributes, labels, repeated
+
+# Serials stay below 2^53, so this makes a second id from one event.
+_MARKER = 1 << 56
+_SPAN_BYTES = 200
+_LOST = (pb.RUN_END_LOST, pb.RUN_END_OUTAGE, pb.RUN_END_FENCED)
+_EXECUTES = attributes((names.OPERATION, names.EXECUTE_TOOL))
+
+
+class Tracer:
+    def __init__(self, namespace: str, resource: Iterable[tuple[str, str]], recall: Recall) -> None:
+        self._namespace = namespace
+        self._subjects = Subjects(recall)
+        self._empty = ExportTraceServiceRequest()
+        resource_spans = self._empty.resource_spans.add()
+        for key, value in (*resource, (names.NAMESPACE, namespace)):
+            resource_spans.resource.attributes.add(key=key).value.string_value = value
+        resource_spans.scope_spans.add().scope.name = "turnkeeper"
+        self._makers: dict[str | None, Callable[[Subject, ev.Event], object]] = {
+            name.removeprefix("_on_"): getattr(self, name) for name in dir(self) if name.startswith("_on_")
+        }
+        self._begin_request()
+
+    def _begin_request(self) -> None:
+        self._request = ExportTraceServiceRequest()
+        self._request.CopyFrom(self._empty)
+        self._spans = self._request.resource_spans[0].scope_spans[0].spans
+        # Roughly the bytes of the spans that have not been taken.
+        self.size = 0
+
+    def take(self) -> tuple[ExportTraceServiceRequest, int]:
+        """The spans made since the last call, and their number."""
+        taken = self._request, len(self._spans)
+        self._begin_request()
+        return taken
+
+    def trace(self, events: Iterable[ev.Event]) -> None:
+        subjects, makers = self._subjects, self._makers
+        for event in events:
+            kind = event.WhichOneof("kind")
+            if kind == "admitted":
+                self._send(subjects.admit(event), event)
+            elif kind == "refused":
+                self._refusal(event)
+            elif kind == "noted":
+                self._note(event)
+            elif kind == "finished" and event.finished.state == pb.DISPATCH_STATE_COMPLETED:
+                pass  # Its run's span says so.
+            elif (kind in makers or kind in NOTES) and (
+                subject := subjects.of(event.dispatch, event.position)
+            ):
+                if make := makers.get(kind):
+                    make(subject, event)
+                if note := NOTES.get(kind):
+                    note(subject, event)
+                if kind == "run_started":
+                    self._start(subject, event)
+
+    def _add(
+        self, name: str, trace: bytes, serial: int, parent: bytes, began: int, ended: int, facts: bytes
+    ) -> Span:
+        span = self._spans.add()
+        span.MergeFromString(facts)
+        span.name, span.trace_id, span.span_id, span.parent_span_id = name, trace, serial.to_bytes(8), parent
+        span.start_time_unix_nano = began * 1000
+        # The clock may have stepped back, and a viewer needs something to draw.
+        span.end_time_unix_nano = (ended if ended > began else began + 1) * 1000
+        self.size += len(facts) + _SPAN_BYTES
+        return span
+
+    def _mark(self, name: str, subject: Subject, event: ev.Event, run: str = "", facts: bytes = b"") -> Span:
+        """An instant, below a run of the subject or else below the call that made it."""
+        place = subject.runs.get(run)
+        facts = subject.attributes + subject.labels + facts + (place.attributes if place else b"")
+        trace, parent = (place.trace, place.span) if place else (subject.trace, subject.span)
+        span = self._add(name, trace, event.serial, parent, event.at, event.at, facts)
+        span.kind = Span.SPAN_KIND_INTERNAL
+        return span
+
+    def _place_of(self, id: str, event: ev.Event) -> tuple[Subject, bytes, bytes] | None:
+        """A run's or a dispatch's subject, trace and span."""
+        dispatch = ids.dispatch_of(id)
+        subject = self._subjects.of(dispatch, event.position) if ids.is_dispatch(dispatch) else None
+        if subject is None:
+            return None
+        place = subject.runs.get(id) or subject
+        return subject, place.trace, place.span
+
+    def _involve(self, span: Span, other: str, event: ev.Event) -> None:
+        """Names the other party, and links to it."""
+        place = self._place_of(other, event)
+        span.MergeFromString(
+            attributes((names.OTHER, other), (names.OTHER_AGENT, place[0].agent if place else ""))
+        )
+        if place:
+            span.links.add(trace_id=place[1], span_id=place[2])
+
+    def _send(self, subject: Subject, event: ev.Event) -> None:
+        admitted, at = event.admitted, event.at
+        stamp = admitted.provenance
+        facts = subject.attributes + subject.labels
+        facts += repeated(
+            (names.MESSAGING_SYSTEM, "turnkeeper"),
+            (names.MESSAGING_OPERATION, "send"),
+            (names.DESTINATION, subject.agent),
+            (names.ORIGIN, word(pb.Origin, stamp.kind)),
+            (names.SENDER, stamp.source_agent or stamp.key_name),
+            (names.OUTCOME, "parked" if admitted.parked else ""),
+        )
+        verb = "enter" if admitted.lease else "spawn" if admitted.child else "send"
+        parent = bytes.fromhex(admitted.parent_span)
+        span = self._add(f"{verb} {subject.agent}", subject.trace, event.serial, parent, at, at, facts)
+        span.kind = Span.SPAN_KIND_PRODUCER
+        if stamp.cause and (cause := self._place_of(stamp.source_run or stamp.cause, event)):
+            if cause[1] == subject.trace and not parent:
+                span.parent_span_id = cause[2]
+            elif cause[2] != parent:
+                span.links.add(trace_id=cause[1], span_id=cause[2])
+
+    def _start(self, subject: Subject, event: ev.Event) -> None:
+        """A span is sent only when it has ended, so this one shows the run meanwhile."""
+        self._of_run("start", subject, event.run_started.run, event.serial | _MARKER, event.at, b"")
+
+    def _of_run(self, verb: str, subject: Subject, id: str, serial: int, ended: int, facts: bytes) -> Span:
+        run = subject.runs[id]
+        facts = subject.attributes + subject.labels + run.attributes + facts
+        parent = subject.span if run.trace == subject.trace else b""
+        span = self._add(f"{verb} {subject.agent}", run.trace, serial, parent, run.started_at, ended, facts)
+        span.kind = Span.SPAN_KIND_INTERNAL
+        if not parent:
+            span.links.add(trace_id=subject.trace, span_id=subject.span)
+        return span
+
+    def _on_run_ended(self, subject: Subject, event: ev.Event) -> None:
+        ended = event.run_ended
+        id, end = ended.run, ended.end
+        outcome = "waiting" if ended.next == pb.DISPATCH_STATE_WAITING else word(pb.RunEnd, end)
+        facts = repeated(
+            (names.OPERATION, names.INVOKE_AGENT),
+            (names.MESSAGING_SYSTEM, "turnkeeper"),
+            (names.MESSAGING_OPERATION, "process"),
+            (names.OUTCOME, outcome),
+        )
+        run = subject.runs[id]
+        span = self._of_run(names.INVOKE_AGENT, subject, id, int.from_bytes(run.span), event.at, facts)
+        span.kind = Span.SPAN_KIND_CONSUMER
+        if run.trace == subject.trace:
+            span.links.add(trace_id=subject.trace, span_id=subject.span)
+        if end in _LOST:
+            span.MergeFromString(attributes((names.OTHER, run.worker)))
+            _fail(span, "run_lost", f"Run {id} of {subject.agent!r} was lost with its worker {run.worker!r}.")
+        elif end == pb.RUN_END_FAILED:
+            _fail(span, "run_failed", f"Run {id} of {subject.agent!r} reported an error.")
+
+    def _on_effect_ended(self, subject: Subject, event: ev.Event) -> None:
+        ended = event.effect_ended
+        id, state = ended.effect, ended.state
+        at, serial, run, target, fence = subject.effects[id]
+        key, place = id.partition("/")[2], subject.runs[run]
+        facts = attributes((names.TOOL_CALL, id))
+        facts += repeated((names.TOOL, key), (names.OUTCOME, word(pb.EffectState, state)))
+        if target:
+            facts += attributes((names.TARGET, target), (names.FENCE, str(fence)))
+        if not at:
+            span = self._mark(f"resolve {key}", subject, event, run, facts + attributes((names.BY, ended.by)))
+            span.links.add(trace_id=place.trace, span_id=serial.to_bytes(8))
+            return
+        facts = subject.attributes + subject.labels + place.attributes + _EXECUTES + facts
+        span = self._add(f"{names.EXECUTE_TOOL} {key}", place.trace, serial, place.span, at, event.at, facts)
+        span.kind = Span.SPAN_KIND_INTERNAL
+        if state == pb.EFFECT_STATE_UNKNOWN:
+            span.MergeFromString(attributes((names.OTHER, target or key)))
+            where = f" on {target!r}" if target else ""
+            _fail(
+                span,
+                "effect_unknown",
+                f"Nobody knows whether run {run} of {subject.agent!r} did {key!r}{where}.",
+            )
+        elif state == pb.EFFECT_STATE_FAILED:
+            _fail(span, "effect_failed", f"{key!r} did not happen.")
+
+    def _on_effect_reused(self, subject: Subject, event: ev.Event) -> None:
+        reused = event.effect_reused
+        key = reused.effect.partition("/")[2]
+        facts = attributes(
+            (names.TOOL, key),
+            (names.TOOL_CALL, reused.effect),
+            (names.TARGET, reused.target),
+            (names.OUTCOME, word(pb.EffectState, reused.state)),
+        )
+        span = self._mark(f"withhold {key}", subject, event, reused.run, facts)
+        self._involve(span, ids.dispatch_of(reused.effect), event)
+        if reused.state == pb.EFFECT_STATE_UNKNOWN:
+            _fail(
+                span,
+                "effect_unknown",
+                f"Run {reused.run} may not repeat {reused.effect!r}, which is unknown.",
+            )
+
+    def _on_target_taken(self, subject: Subject, event: ev.Event) -> None:
+        taken = event.target_taken
+        facts = attributes((names.TARGET, taken.target), (names.FENCE, str(event.serial)))
+        self._mark(f"hold {taken.target}", subject, event, taken.run, facts)
+
+    def _on_finished(self, subject: Subject, event: ev.Event) -> None:
+        finished = event.finished
+        state = word(pb.DispatchState, finished.state)
+        facts = attributes((names.OUTCOME, state), (names.BY, finished.by))
+        span = self._mark(f"{state} {subject.agent}", subject, event, next(reversed(subject.runs), ""), facts)
+        if finished.state != pb.DISPATCH_STATE_CANCELLED:
+            _fail(span, state, finished.reason)
+
+    def _on_folded(self, first: Subject, event: ev.Event) -> None:
+        """It is below the run that made the duplicate call, and otherwise below the first call."""
+        folded = event.folded
+        stamp = folded.provenance
+        facts = attributes(
+            (names.OUTCOME, "same_" + word(pb.Fold, folded.rule)),
+            (names.SENDER, stamp.source_agent or stamp.key_name),
+            (names.COUNT, str(folded.count)),
+        )
+        span = self._mark(f"fold {first.agent}", first, event, "", facts)
+        span.links.add(trace_id=first.trace, span_id=first.span)
+        if caller := self._place_of(stamp.source_run, event):
+            _, span.trace_id, span.parent_span_id = caller
+
+    def _on_outcome_routed(self, subject: Subject, event: ev.Event) -> None:
+        routed = event.outcome_routed
+        if routed.route == ev.ROUTE_DEADLOCK:
+            span = self._mark("refuse deadlock", subject, event, next(reversed(subject.runs), ""))
+            self._involve(span, routed.callee, event)
+            _fail(span, "deadlock", routed.reason)
+
+    def _on_consumed(self, subject: Subject, event: ev.Event) -> None:
+        if event.consumed.run not in subject.runs:
+            self._involve(self._mark(f"steer {subject.agent}", subject, event), event.consumed.run, event)
+
+    def _on_requeued(self, subject: Subject, event: ev.Event) -> None:
+        self._mark(f"requeue {subject.agent}", subject, event)
+
+    def _on_parked(self, subject: Subject, event: ev.Event) -> None:
+        self._mark(f"park {subject.agent}", subject, event, "", attributes((names.OUTCOME, "parked")))
+
+    def _on_unheld(self, subject: Subject, event: ev.Event) -> None:
+        if event.unheld.what == pb.BLOCKER_KIND_PARKED:
+            self._mark(
+                f"release {subject.agent}", subject, event, "", attributes((names.BY, event.unheld.by))
+            )
+
+    def _on_late_result(self, subject: Subject, event: ev.Event) -> None:
+        self._mark(f"late_result {subject.agent}", subject, event, event.late_result.run)
+
+    def _refusal(self, event: ev.Event) -> None:
+        refused = event.refused
+        reason = word(pb.Reason, refused.reason)
+        name, facts = (
+            f"refuse {reason}",
+            attributes((names.TARGET, refused.target), (names.COUNT, str(refused.count))),
+        )
+        if subject := self._subjects.of(event.dispatch, event.position):
+            span = self._mark(name, subject, event, refused.run, facts)
+        else:
+            facts += attributes(
+                (names.AGENT, refused.agent), (names.SENDER, refused.caller), (names.RUN, refused.run)
+            )
+            # Its caller has no trace that the log knows of, so it shows with the work that stood in its way.
+            if other := self._place_of(refused.other, event):
+                facts += other[0].labels
+                span = self._add(name, other[1], event.serial, other[2], event.at, event.at, facts)
+            else:
+                span = self._alone(name, event, facts)
+        self._involve(span, refused.other, event)
+        _fail(span, reason, refused.message)
+
+    def _note(self, event: ev.Event) -> None:
+        noted = event.noted
+        facts = attributes((names.TARGET, noted.target), (names.COUNT, str(noted.count))) + labels(
+            noted.labels
+        )
+        if subject := self._subjects.of(event.dispatch, event.position):
+            span = self._mark(noted.what, subject, event, noted.run, facts)
+            # A key may appear once, and the note's own label comes later.
+            unique = {attribute.key: attribute.value.string_value for attribute in span.attributes}
+            span.ClearField("attributes")
+            span.MergeFromString(attributes(*unique.items()))
+        else:
+            span = self._alone(noted.what, event, facts + attributes((names.SENDER, noted.key_name)))
+        if noted.refused:
+            who = f"run {noted.run}" if noted.run else f"a caller with the key {noted.key_name!r}"
+            _fail(
+                span,
+                "refused_by_gate",
+                f"A gate refused {who}" + f" {noted.target!r}" * bool(noted.target) + ".",
+            )
+
+    def _alone(self, name: str, event: ev.Event, facts: bytes) -> Span:
+        trace = sha256(self._namespace.encode()).digest()[:8] + event.serial.to_bytes(8)
+        return self._add(name, trace, event.serial, b"", event.at, event.at, facts)
+
+
+def _fail(span: Span, kind: str, message: str) -> None:
+    span.MergeFromString(repeated((names.ERROR, kind)))
+    span.status.code, span.status.message = Status.STATUS_CODE_ERROR, message

@@ -1,0 +1,1 @@
+"""Finding what a few characters name, and telling its story."""

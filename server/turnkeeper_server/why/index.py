@@ -1,0 +1,103 @@
+"""Keeping the index of names. It is made from the log afterwards, so that a turn never pays for it."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+
+from turnkeeper.v1 import events_pb2 as ev
+from turnkeeper.v1 import forensics_pb2 as api
+from turnkeeper.v1 import types_pb2 as pb
+
+from ..store import log, names
+from ..store.database import Database
+
+BLOCK_EVENTS = 2_048
+_LOOK_SECONDS = 3.0
+_SPELL_SECONDS = 0.5
+# A burst is left alone until it is over, this far ahead, or searched.
+_BUSY_EVENTS_PER_SECOND = 1_000
+_MOST_BEHIND = 500_000
+
+_BREAKS = str.maketrans("=:/", "\n\n\n")
+# The namespaces in which a search has found the index behind.
+hurried: set[int] = set()
+
+# What kind of thing is named, its name, and the event that names it.
+Mention = tuple[int, str, ev.Event]
+
+
+def folded(text: str) -> str:
+    """Without case, and with each part of `jira:OPS-17` or `ticket=OPS-17` on a line of its own."""
+    return text.casefold().translate(_BREAKS)
+
+
+def names_in(events: Iterable[ev.Event]) -> Iterator[Mention]:
+    for event in events:
+        kind = event.WhichOneof("kind")
+        if kind == "admitted":
+            admitted = event.admitted
+            work = admitted.work
+            yield api.MATCH_KIND_AGENT, work.agent, event
+            if key := work.key:
+                yield api.MATCH_KIND_KEY, key, event
+            if work.labels or work.targets or work.expect:
+                yield from ((api.MATCH_KIND_LABEL, f"{k}={v}", event) for k, v in work.labels.items())
+                yield from ((api.MATCH_KIND_TARGET, name, event) for name in (*work.targets, *work.expect))
+            if admitted.parent_span and not admitted.provenance.cause:
+                yield api.MATCH_KIND_TRACE, admitted.trace_id, event
+        elif kind == "effect_begun":
+            yield api.MATCH_KIND_EFFECT, event.effect_begun.effect.partition("/")[2], event
+        elif kind in ("target_taken", "refused", "noted"):
+            detail = getattr(event, kind)
+            if detail.target:
+                yield api.MATCH_KIND_TARGET, detail.target, event
+            if kind == "noted":
+                yield from ((api.MATCH_KIND_LABEL, f"{k}={v}", event) for k, v in detail.labels.items())
+            elif kind == "refused" and detail.agent:
+                yield api.MATCH_KIND_AGENT, detail.agent, event
+        elif kind == "session_opened" and event.session_opened.kind == pb.SESSION_KIND_NAMED:
+            yield api.MATCH_KIND_SESSION, event.session_opened.name, event
+
+
+def ids_in(events: Iterable[ev.Event]) -> Iterator[Mention]:
+    for event in events:
+        kind = event.WhichOneof("kind")
+        if kind == "admitted":
+            yield api.MATCH_KIND_DISPATCH, event.dispatch, event
+        elif kind == "session_opened":
+            yield api.MATCH_KIND_SESSION, event.session_opened.session, event
+
+
+def _text(mentions: Iterable[Mention]) -> str:
+    return folded("\n".join(["", *{name: None for _, name, _ in mentions}, ""]))
+
+
+async def extend(database: Database, namespace: int, after: int) -> None:
+    last = after + BLOCK_EVENTS
+    events = await log.events(database, namespace, BLOCK_EVENTS, after=after, before=last + 1)
+    await names.add(database, namespace, after, last, _text(names_in(events)), _text(ids_in(events)))
+
+
+class Indexer:
+    def __init__(self, database: Database, namespaces: Callable[[], list[int]]) -> None:
+        self._database, self._namespaces = database, namespaces
+        self._heads: dict[int, int] = {}
+        self._looked_at = time.monotonic()
+
+    async def work(self) -> float:
+        """Indexes for a short spell, and returns the seconds to rest."""
+        now, rest = time.monotonic(), _LOOK_SECONDS
+        elapsed, self._looked_at = now - self._looked_at, now
+        progress = await names.progress(self._database, self._namespaces())
+        for id, reached, head in sorted(progress, key=lambda each: each[2] - each[1]):
+            busy = head - self._heads.get(id, head) > _BUSY_EVENTS_PER_SECOND * elapsed
+            self._heads[id] = head
+            if busy and id not in hurried and head - reached < _MOST_BEHIND:
+                continue
+            for after in range(reached, head - BLOCK_EVENTS + 1, BLOCK_EVENTS):
+                if time.monotonic() > now + _SPELL_SECONDS:
+                    rest = _SPELL_SECONDS if busy else 0.05
+                    break
+                await extend(self._database, id, after)
+            else:
+                hurried.discard(id)
+        return rest
