@@ -14,12 +14,12 @@ GENERATOR := .tools/generator/.installed
 NODE_MODULES := clients/typescript/node_modules/.installed
 STATICCHECK := .tools/go/staticcheck-0.8.2/staticcheck
 GRPCURL := .tools/go/grpcurl-1.9.4/grpcurl
-CLIENT_SOURCES := clients/typescript clients/go tests/conformance examples/three_languages
-BIOME := clients/typescript/node_modules/.bin/biome check --config-path clients/typescript $(CLIENT_SOURCES)
+GO_SOURCES := clients/go tests/conformance examples/three_languages
+BIOME := clients/typescript/node_modules/.bin/biome check
 TYPED := $(wildcard server/turnkeeper_server clients/python/turnkeeper migrations bench faults scripts examples)
 COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: help setup run test lint format bench faults generate lock lint-clients node go
+.PHONY: help setup run test jaeger lint format bench faults generate lock lint-clients node go chromium
 .DELETE_ON_ERROR:
 
 help: ## List the targets
@@ -30,8 +30,11 @@ setup: $(VENV) ## Install Turnkeeper and the development tools in .venv
 run: $(VENV) ## Start a server; pass options in ARGS
 	@exec $(BIN)/turnkeeper serve $(ARGS)
 
-test: lint $(GRPCURL) ## Run every check and test; pass pytest's options in ARGS
+test: lint jaeger chromium $(GRPCURL) ## Run every check and test; pass pytest's options in ARGS
 	$(BIN)/pytest -n $(TEST_WORKERS) $(ARGS)
+
+jaeger: $(VENV) ## Build the Jaeger that the tests of traces run; once for each machine, with Go
+	@$(BIN)/python scripts/build_jaeger.py
 
 lint: $(VENV) $(GENERATOR) lint-clients ## Check style, types, imports, the proto and the generated code
 	$(BIN)/ruff check
@@ -46,13 +49,13 @@ lint: $(VENV) $(GENERATOR) lint-clients ## Check style, types, imports, the prot
 lint-clients: $(VENV) $(NODE_MODULES) $(STATICCHECK) | go
 	$(BIOME) --error-on-warnings
 	cd clients/typescript && node_modules/.bin/tsc --noEmit
-	! gofmt -l $(CLIENT_SOURCES) | grep .
+	! gofmt -l $(GO_SOURCES) | grep .
 	cd clients/go && go vet ./... && ../../$(STATICCHECK) ./...
 	$(BIN)/python scripts/generate_clients.py --check
 
 format: $(VENV) $(NODE_MODULES) | go ## Format the code and the proto
 	$(BIOME) --write
-	gofmt -w $(CLIENT_SOURCES)
+	gofmt -w $(GO_SOURCES)
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 	$(BIN)/buf format --write
@@ -71,6 +74,10 @@ lock: $(UV) ## Pin and install new dependencies; ARGS=--upgrade also moves the o
 	$(COMPILE) pyproject.toml --all-extras --group dev --output-file requirements/dev.txt $(ARGS)
 	$(COMPILE) requirements/generate.in --output-file requirements/generate.txt $(ARGS)
 	@$(MAKE) --no-print-directory setup
+
+# The console's tests drive the machine's own Chromium, and say that they are skipped where it has none.
+chromium:
+	@$(PYTHON) scripts/chromium.py
 
 # Some systems have pip but no venv, and some the reverse.
 $(UV):
