@@ -45,7 +45,7 @@ class Body:
             if proto.erased:
                 raise BodyMissing("The body was erased.")
             if proto.ref and proto.size:
-                raise BodyMissing(f"The body of {proto.size} bytes was left out. Fetch it with get_body().")
+                raise BodyMissing(f"The body of {proto.size} bytes was left out. Fetch it with GetBody.")
         return data
 
     @property

@@ -7,6 +7,7 @@ forge one. The one exception is a person's message, which comes first and as it 
 from __future__ import annotations
 
 import json
+import re
 from typing import TYPE_CHECKING
 
 from turnkeeper._bodies import Body
@@ -30,6 +31,13 @@ _ORIGINS = {
     types_pb2.ORIGIN_CHILD_RESULT: "Result of a child, not from a person",
     types_pb2.ORIGIN_ANNOUNCE: "Outcome to announce, not from a person",
 }
+
+# What would not show in a name. A fixed list, since `isprintable` changes with the version of Unicode and
+# every client must give the same text.
+_HIDDEN = re.compile(
+    r"[\x7f-\xa0\xad\u061c\u1680\u180e\u2000-\u200f\u2028-\u202f\u205f-\u206f\u3000\ufeff\ufff9-\ufffb"
+    r"\U000e0000-\U000e0fff]"
+)
 
 
 def render(run: types_pb2.Run) -> str:
@@ -124,7 +132,7 @@ def _facts(**facts: str | int | None) -> str:
     quoted = "".join(
         f" {name}={json.dumps(fact, ensure_ascii=False)}" for name, fact in facts.items() if fact
     )
-    return "".join(char if char.isprintable() else f"\\u{ord(char):04x}" for char in quoted)
+    return _HIDDEN.sub(lambda found: json.dumps(found[0])[1:-1], quoted)
 
 
 def _text(body: types_pb2.Body) -> str:
