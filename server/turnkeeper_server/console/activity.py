@@ -19,7 +19,7 @@ class Trail:
 
     admitted: ev.Event
     state: str = "pending"
-    text: str = ""
+    text: str = "no message"
     runs: list["Span"] = field(default_factory=list)
     wait: "Span | None" = None
     children: list["Trail"] = field(default_factory=list)
@@ -65,6 +65,8 @@ class Span:
     state: str = ""
     # For a run, its id. For a hold, the run that holds. For a wait, the run that ended it.
     run: str = ""
+    # For a run, which of its dispatch's runs it is.
+    number: int = 0
 
     @property
     def microseconds(self) -> int:
@@ -102,6 +104,12 @@ def sender(provenance: pb.Provenance) -> Lane:
     if provenance.kind == pb.ORIGIN_USER or not provenance.source_agent:
         return "person", provenance.source_agent or provenance.key_name
     return "agent", provenance.source_agent
+
+
+def caller(refused: ev.Refused) -> Lane:
+    """Of a refused call that had no token. The log says `agent:NAME`, `user:NAME` or `key:NAME`."""
+    kind, _, name = refused.caller.partition(":")
+    return "agent" if kind == "agent" else "person", name
 
 
 class Activity:
@@ -145,6 +153,7 @@ class Activity:
         self._end_wait(trail, event, event.run_started.run)
         trail.state = "running"
         trail.runs.append(self._open("run", trail.lane, trail, event, "live", event.run_started.run))
+        trail.runs[-1].number = len(trail.runs)
 
     def _on_run_stopped(self, trail: Trail, event: ev.Event) -> None:
         trail.runs[-1].state = "stopping"
@@ -239,8 +248,9 @@ class Activity:
         if trail:
             self._mark("refusal", trail, event, label, refused.message)
         elif refused.agent:
-            other = dispatch_of(refused.other)
-            self.marks.append(Mark("refusal", ("agent", refused.agent), event, label, refused.message, other))
+            source = caller(refused)
+            lane, other = ("agent", refused.agent), dispatch_of(refused.other)
+            self.marks.append(Mark("refusal", lane, event, label, refused.message, other, source=source))
 
     def scenes(self) -> list["Scene"]:
         """Agents that called each other or shared a target make one scene. The one begun last comes first."""
@@ -314,7 +324,10 @@ class Scene:
         """What is worth saying of it, in sentences."""
         said = []
         for lane in self.lanes():
-            runs, most = self.of(lane, "run"), most_at_once(self.of(lane, "run", "wait"))
+            runs, most = (
+                self.of(lane, "run"),
+                most_at_once(s for s in self.of(lane, "run", "wait") if s.state != "waiting"),
+            )
             if most > 1 and len(runs) > 1 and most_at_once(runs) == 1:
                 said.append(
                     f"{lane[1]} had {most} messages at once, and ran one at a time, "
@@ -335,7 +348,11 @@ def _sessions(spans: list[Span]) -> int:
 
 _WORTH_SAYING = {
     "wait steered in": ("message", "was steered into a live run", "were steered into a live run"),
-    "wait waiting": ("run", "returned with joined work outstanding", "returned with joined work outstanding"),
+    "wait waiting": (
+        "run",
+        "returned, and its dispatch waited for joined work",
+        "returned, and waited for joined work",
+    ),
     "wait parked": ("message", "is parked", "are parked"),
     "fold": ("duplicate", "was folded", "were folded"),
     "refusal": ("call", "was refused", "were refused"),

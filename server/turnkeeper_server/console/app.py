@@ -89,6 +89,7 @@ _STATUSES: dict[type[Exception], int] = {
 
 class Console:
     def __init__(self, server: str | None, sign_ins: SignIns, host: str) -> None:
+        rendering.compile_all()
         self.connections = Connections(server)
         self.last_request = time.monotonic()
         self._sign_ins = sign_ins

@@ -14,7 +14,11 @@ from .activity import Arrow, Lane, Mark, Scene, Span
 from .wording import columns, duration, listed, shortened
 
 _LETTER = 6.3
-_MARGIN = 18
+_LEAST_COLUMNS, _MOST_COLUMNS = 18, 80
+_MARGIN = 22
+# A short scene is stretched towards the width that a laptop has for it.
+_USUAL_WIDTH = 1040
+_MOST_STRETCH = 2.5
 _AXIS = 26
 _PADDING = 12
 _LEAST_LANE = {"person": 46, "agent": 66, "target": 52}
@@ -94,32 +98,26 @@ def _width(text: str) -> int:
     return math.ceil(columns(text) * _LETTER)
 
 
-def _run_lines(span: Span) -> list[str]:
+def _run_lines(span: Span, room: int = _LEAST_COLUMNS) -> list[str]:
     """Its message on two lines; or on one, above what sets this run apart."""
-    text, number = span.trail.text, span.trail.runs.index(span) + 1
-    notes = [f"run {number}" if number > 1 else "", _RUN_STATES.get(span.state, span.state)]
+    text = span.trail.text
+    notes = [f"run {span.number}" if span.number > 1 else "", _RUN_STATES.get(span.state, span.state)]
     if note := ", ".join(filter(None, notes)):
-        return [shortened(text, 18), note]
-    text = shortened(text, 34)
-    spaces = [index for index, letter in enumerate(text) if letter == " "]
+        return [shortened(text, room), note]
+    text = shortened(text, 2 * room)
+    spaces = [index for index, letter in enumerate(text) if letter == " " and columns(text[:index]) <= room]
     if not spaces:
-        return [shortened(text, 18)]
+        first = shortened(text, room + 1).removesuffix("…")
+        return [line for line in (first, shortened(text[len(first) :], room)) if line]
     middle = min(spaces, key=lambda index: abs(2 * index - len(text)))
-    return [shortened(text[:middle], 18), shortened(text[middle:], 18)]
+    return [text[:middle], shortened(text[middle:], room)]
 
 
-def _wait_lines(span: Span) -> list[str]:
-    """Labels, the fullest first."""
-    state = (
-        f"{span.state} {duration(span.microseconds)}"
-        if span.state in ("queued", "waiting") and span.end
-        else span.state
-    )
-    return (
-        [state]
-        if span.trail.runs and span.start is not span.trail.admitted
-        else [f"{shortened(span.trail.text, 26)} · {state}", state]
-    )
+def _wait_label(span: Span) -> str:
+    """It names the message only if no run of its own does."""
+    timed = span.end and span.state in ("queued", "waiting")
+    state = f"{span.state} {duration(span.microseconds)}" if timed else span.state
+    return state if span.trail.runs else f"{shortened(span.trail.text, 26)} · {state}"
 
 
 class Picture:
@@ -131,7 +129,11 @@ class Picture:
         self.pins = [Pin(mark, _pin_label(mark)) for mark in scene.marks]
         self._moments = self._gather()
         self._instant: set[Span] = set()
-        self.width = self._spread()
+        self.width = self._spread(1)
+        if self.width < _USUAL_WIDTH:
+            self.width = self._spread(
+                min((_USUAL_WIDTH - 2 * _MARGIN) / (self.width - 2 * _MARGIN), _MOST_STRETCH)
+            )
         self.boxes = [box for span, box in self._boxes.items() if span not in self._instant]
         self.bands: dict[Lane, Band] = {}
         self.height = _AXIS
@@ -167,10 +169,10 @@ class Picture:
             moment(arrow.event).arrow = True
         return dict(sorted(moments.items()))
 
-    def _spread(self) -> int:
+    def _spread(self, stretch: float) -> int:
         """Give each moment its x. Returns the width of it all."""
         x, last = _MARGIN, None
-        free: dict[Lane, int] = {}
+        clear = 0  # Of the last mark's label, which no line may cross.
         for moment in self._moments.values():
             pause = max(0, moment.event.at - last.event.at) if last else 0
             wait = next((box.span for box in moment.ends if box.span.kind == "wait"), None)
@@ -179,15 +181,16 @@ class Picture:
                 moment.x = last.x - _ARROW_INSET
             else:
                 if moment.arrow or moment.pins:
-                    x += 16
+                    x = max(x + round(15 * stretch), clear)
                 elif any(box.span.kind != "hold" for box in moment.starts + moment.ends):
-                    x += 6
-                x += round(5 * math.log10(1 + pause / 10_000))
+                    x += round(5 * stretch)
+                elif moment.starts and pause:  # A target, taken for the effect that follows.
+                    x = max(x + round(5 * stretch), clear - round(15 * stretch))
+                x += round(5 * stretch * math.log10(1 + pause / 10_000))
                 for box in moment.ends:
-                    x = max(x, box.x + self._room(box))
+                    x = max(x, box.x + round(self._room(box) * stretch))
                 for pin in moment.pins:
-                    pin.x = x = max(x, free.get(pin.mark.lane, 0))
-                    free[pin.mark.lane] = x + _width(pin.label) + 24
+                    pin.x, clear = x, x + _width(pin.label) + 20
                 moment.x = x
             for box in moment.starts:
                 holder = self._runs.get(box.span.run) if box.span.kind == "hold" else None
@@ -196,16 +199,16 @@ class Picture:
                 box.right = moment.x
             last = moment
         lasting = [box for span, box in self._boxes.items() if not span.end]
-        right = max([x + 24 * bool(lasting), *(box.x + self._room(box) for box in lasting)])
+        right = max([x + 24 * bool(lasting), *(box.x + round(self._room(box) * stretch) for box in lasting)])
         for box in lasting:
             box.right = right
-        return max([right + _MARGIN, *free.values()])
+        return max(right + _MARGIN, clear)
 
     def _room(self, box: Box) -> int:
         """How long it must be at least. A wait that leads into its own run leaves the talking to that."""
         span = box.span
         if span.kind == "run":
-            return max(map(_width, box.lines)) + 14
+            return max(map(_width, box.lines), default=0) + 14
         if span.kind == "wait" and not span.run.startswith(span.trail.id):
             return _width(box.lines[0]) + 16
         return _width(span.state) + 16 if span.state not in ("", "queued") else 0
@@ -234,8 +237,18 @@ class Picture:
             if box.span.kind == "wait" and (run := self._runs.get(box.span.run)):
                 box.drop = run.y
                 box.right = max(box.right, run.x + _ARROW_INSET)
-            if box.span.kind != "run":
-                box.lines = [line for line in box.lines if _width(line) + 10 <= box.right - box.x][:1]
+            length = box.right - box.x
+            if box.span.kind == "run":
+                room = max(_LEAST_COLUMNS, min(int((length - 14) / _LETTER), _MOST_COLUMNS))
+                box.lines = _run_lines(box.span, room)
+                if (
+                    box.span.state == "returned"
+                    and box.span.number == 1
+                    and _width(" ".join(box.lines)) + 14 <= length
+                ):
+                    box.lines = [shortened(box.span.trail.text, room)]
+            else:
+                box.lines = [line for line in box.lines if _width(line) + 10 <= length][:1]
 
     def _stroke(self, kind: str, source: Lane, run: str, x: int, top: int, bottom: int, title: str) -> Stroke:
         """From a run, or else from the middle of a lane, to the nearer of two edges."""
@@ -279,7 +292,7 @@ class Picture:
 def _lines(span: Span) -> list[str]:
     if span.kind == "hold":
         return [span.trail.agent]
-    return _run_lines(span) if span.kind == "run" else _wait_lines(span)
+    return _run_lines(span) if span.kind == "run" else [_wait_label(span)]
 
 
 def _pin_label(mark: Mark) -> str:

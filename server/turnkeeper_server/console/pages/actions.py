@@ -12,7 +12,7 @@ from ..visit import Done, Page, Visit
 from ..wording import count, dispatch_of
 from .sessions import one_session
 
-_NAMED = 20
+_NAMED = 10
 _RESOLUTIONS: dict[str, Literal["succeeded", "failed"]] = {"succeeded": "succeeded", "failed": "failed"}
 _IF_BUSY = {
     "": pb.IF_BUSY_QUEUE,
@@ -56,9 +56,24 @@ async def send(visit: Visit) -> Done:
 async def _confirmation(
     visit: Visit, plan: api.CancelResponse | api.CloseSessionResponse, **values: object
 ) -> Page:
-    victims = await asyncio.gather(*map(visit.dispatch, plan.dispatches[:_NAMED]))
-    texts = {victim.receipt.dispatch: excerpt(victim.message.body) for victim in victims}
-    return Page("confirm.html", {"plan": plan, "victims": victims, "texts": texts, **values})
+    reached = set(plan.dispatches)
+    running = await visit.dispatches(1000, running=True)
+    live = [d for d in running.dispatches if d.receipt.dispatch in reached]
+    reached -= {d.receipt.dispatch for d in live}
+    others = await asyncio.gather(*map(visit.dispatch, sorted(reached)[:_NAMED]))
+    victims = live[: 2 * _NAMED]
+    texts = await visit.messages(victims)
+    return Page(
+        "confirm.html",
+        {
+            "count": plan.count,
+            "live": len(live),
+            "all_counted": not running.next_page_token and plan.count == len(plan.dispatches),
+            "victims": [(d, texts.get(d.message.body.ref)) for d in victims]
+            + [(d, excerpt(d.message.body)) for d in others],
+            **values,
+        },
+    )
 
 
 def _stopped(result: api.CancelResponse | api.CloseSessionResponse) -> str:

@@ -94,7 +94,9 @@ async def now(visit: Visit) -> Page:
             "cards": cards,
             "others": others,
             "next": agents.next_page_token,
-            "texts": await visit.messages(shown),
+            "texts": await visit.excerpts(
+                body for d in shown for body in (d.message.body, d.receipt.outcome.body)
+            ),
         },
     )
 

@@ -1,10 +1,12 @@
 """The timeline: of the namespace, a session, a tree or a target."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import turnkeeper
 from turnkeeper.v1 import events_pb2 as ev
+from turnkeeper.v1 import views_pb2
 
 from ..activity import Activity, Trail
 from ..picture import Picture
@@ -47,6 +49,11 @@ async def _latest(visit: Visit, topic: str = "") -> tuple[list[str], int, int]:
     return *_choose(page.events), page.head
 
 
+async def _live(visit: Visit, most: int, root: str = "") -> Sequence[views_pb2.Dispatch]:
+    """A live run belongs in the latest picture, however much has been logged since it began."""
+    return [] if visit["before"] else (await visit.dispatches(most, running=True, root=root)).dispatches
+
+
 async def _window(visit: Visit, ids: Iterable[str], older: int) -> Window:
     chosen = set(filter(None, ids))
     events = await visit.keeper.events(dispatches=chosen, limit=_DRAWN_EVENTS) if chosen else []
@@ -72,8 +79,10 @@ def _stand_in(trail: Trail) -> str:
 async def timeline(visit: Visit) -> Page:
     session = await one_session(visit, visit["session"]) if visit["session"] else None
     ids, older, head = await _latest(visit, f"session:{session.id}" if session else "")
-    if not (session or visit["before"]):
-        ids += [d.receipt.dispatch for d in (await visit.dispatches(_LIVE, running=True)).dispatches]
+    if session and not visit["before"]:
+        ids.append(dispatch_of(session.run.id))
+    elif not session:
+        ids += [d.receipt.dispatch for d in await _live(visit, _LIVE)]
     return Page(
         "timeline.html", {"window": await _window(visit, ids, older), "session": session, "head": head}
     )
@@ -83,6 +92,7 @@ async def tree(visit: Visit) -> Page:
     found = await visit.dispatch(visit["id"])
     root = found.message.provenance.root or found.receipt.dispatch
     ids, older, _ = await _latest(visit, f"root:{root}")
+    ids += [d.receipt.dispatch for d in await _live(visit, _LIVE, root)]
     window = await _window(visit, [root, *ids], older)
     trails = window.activity.trails
     tops = [trail for trail in trails.values() if trail.provenance.cause not in trails]
@@ -91,9 +101,11 @@ async def tree(visit: Visit) -> Page:
 
 
 async def target(visit: Visit) -> Page:
-    if not (name := visit["name"].strip()):
+    if not (name := unicodedata.normalize("NFC", visit["name"].strip())):
         raise turnkeeper.Invalid("This address names no target.")
     ids, older, _ = await _latest(visit, f"target:{name}")
+    live = await _live(visit, 1000)
+    ids += [d.receipt.dispatch for d in live if any(hold.target == name for hold in d.run.holds)]
     window = await _window(visit, ids, older)
     holds = [span for span in window.activity.spans if span.lane == ("target", name)]
     marks = [mark for mark in window.activity.marks if mark.lane == ("target", name)]

@@ -96,7 +96,9 @@ async function refresh() {
     outage.textContent = "This page is out of date: the console does not answer. Trying again…";
   }
   tellTimes(page, '[data-as="ago"], [data-as="since"]');
-  if (!paused && !document.hidden) timer = setTimeout(refresh, Math.max(PAUSE_MS, performance.now() - began));
+  // A page that is slow to make is asked for less often, to spare the server.
+  const took = Math.min(performance.now() - began, 2000);
+  if (!paused && !document.hidden) timer = setTimeout(refresh, Math.max(PAUSE_MS, 2 * took));
 }
 
 function go(address) {

@@ -13,21 +13,27 @@ export function morph(live, fresh) {
       live.insertBefore(node, next);
       continue;
     }
-    // What is in the way is dropped, to be made again if it comes later. Moving a node would blur it.
-    while (next !== match) next = drop(next, named);
-    next = match.nextSibling;
+    // Moving a node would blur it, so one that is in use stays, and what is in its way is made again.
+    while (next !== match && (!next.id || inUse(match))) next = drop(next, named);
+    if (next === match) next = match.nextSibling;
+    else live.insertBefore(match, next);
     named.delete(match.id);
     update(match, node);
   }
   while (next) next = drop(next, named);
 }
 
+function inUse(node) {
+  return node.contains(document.activeElement) || node.contains(getSelection().anchorNode);
+}
+
+// With no id, an element is known by its tag and its first class.
 function unnamedLike(node, from) {
-  // White space is not worth dropping an element for.
   if (node.nodeType === Node.TEXT_NODE) return from?.nodeType === Node.TEXT_NODE ? from : null;
-  while (from?.nodeType === Node.TEXT_NODE) from = from.nextSibling;
-  const same = from && !from.id && from.nodeName === node.nodeName && from.classList[0] === node.classList[0];
-  return same ? from : null;
+  for (; from && !from.id; from = from.nextSibling) {
+    if (from.nodeName === node.nodeName && from.classList[0] === node.classList[0]) return from;
+  }
+  return null;
 }
 
 function drop(node, named) {
