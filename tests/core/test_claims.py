@@ -80,3 +80,19 @@ def test_a_free_slot_goes_to_the_first_that_can_use_it_however_many_before_it_ca
     core.send("a", "needs nothing", fork=True)
     first.complete()
     assert core.state("needs nothing") == "running"
+
+
+def test_only_one_slot_is_kept_for_work_that_has_been_passed_too_often(core):
+    core.worker("small", max_live=9)
+    core.worker("big", max_live=2)
+    filler = core.start("big", "filler", fork=True)
+    running = [core.start("small", target, targets=[target], fork=True) for target in "xy"]
+    core.send("big", "needs both", targets=["x", "y"])
+    for number in range(4):
+        core.send("small", str(number), targets=["xy"[number % 2]], fork=True)
+        running.pop(0).complete()
+        running += core.runs(str(number))
+    core.send("big", "needs a slot", fork=True)
+    assert core.why("needs a slot") == ["reserved"]
+    filler.complete()
+    assert core.states("needs both", "needs a slot") == ["pending", "running"]

@@ -84,8 +84,11 @@ def has_room(state: State, claim: Claim) -> bool:
     kind, name = claim
     if kind == TARGET:
         return name not in state.live.held
-    if kind.startswith(RESERVED):
-        return (kind.removeprefix(RESERVED), name) not in state.reserved
-    if len(state.live.slots.get(name, ())) >= state.policies.of(name).max_live:
+    if kind == RESERVED + TARGET:
+        return (TARGET, name) not in state.reserved
+    free_slots = state.policies.of(name).max_live - len(state.live.slots.get(name, ()))
+    if kind == RESERVED + SLOT:
+        return free_slots > 1 or (SLOT, name) not in state.reserved
+    if free_slots <= 0:
         return False
     return kind == SLOT or workers.with_room(state, name) is not None

@@ -173,6 +173,8 @@ def _run_ended(state: State, event: ev.Event) -> None:
 def _free_slot(state: State, agent: str) -> None:
     if state.queues.waiting:
         state.freed[claims.AGENT, agent] = state.freed[claims.SLOT, agent] = None
+        if state.reserved:
+            state.freed[claims.RESERVED + claims.SLOT, agent] = None
 
 
 def _free_capacity(state: State, run: Run) -> None:

@@ -100,9 +100,6 @@ def effect_with_output(state: State, ticket: Ticket, out: pb.Effect, row: rows.E
     body(state, ticket, out.output, row.output)
 
 
-own_effects = inheritance.own_effects
-
-
 def outcome(
     state: State, ticket: Ticket, out: pb.Outcome, d: Dispatch, reader: Dispatch | None = None
 ) -> None:
@@ -114,7 +111,7 @@ def outcome(
         out.duration_seconds = max(0, d.answered_at - d.started_at) / 1e6
     if d.progress_count:
         out.progress_count = d.progress_count
-    if effects := own_effects(state, d):
+    if effects := inheritance.own_effects(state, d):
         out.effect_count = len(effects)
         for row in effects[:_EVIDENCE]:
             effect(out.effects.add(), row)
@@ -245,7 +242,9 @@ def _history(state: State, ticket: Ticket, out: pb.History, d: Dispatch, handed:
         if call.route == ev.ROUTE_READ and (callee.finished or call.reason):
             _joined_outcome(state, ticket, earlier.outcome, d, callee)
             earlier.outcome.ClearField("reports")
-    effects = {row.id: row for row in (*inheritance.effects(state, d.inherits), *own_effects(state, d))}
+    effects = {
+        row.id: row for row in (*inheritance.effects(state, d.inherits), *inheritance.own_effects(state, d))
+    }
     for row in list(effects.values())[last:]:
         effect_with_output(state, ticket, out.effects.add(), row)
 
