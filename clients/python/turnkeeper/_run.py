@@ -161,13 +161,14 @@ class Run(AdoptedRun, Grant):
 
     async def _settle_quietly(self) -> None:
         with suppress(Unavailable, Stopped, RuntimeError):  # Still owed, so the next call sends it.
-            await self._settle()
+            await self._settle(background=True)
 
-    async def _settle(self, patience: float | None = None) -> None:
+    async def _settle(self, patience: float | None = None, *, background: bool = False) -> None:
         """Send what is owed. Two callers may both send an item: a repeat is harmless."""
         self._settling += 1
         try:
-            while first := self._owed[:1]:
+            # Complete carries the rest. Sent after it, an Acknowledge would be logged as a stale token's.
+            while (first := self._owed[:1]) and not (background and self._ending):
                 item = first[0]
                 request: Any
                 if isinstance(item, str):
