@@ -22,7 +22,7 @@ from turnkeeper import settings
 from .api import addresses
 from .api.access import Keys, local_key
 from .api.server import CannotListen, Server
-from .api.tls import BadCertificate, Tls
+from .api.tls import Tls
 from .console import standby
 from .embedded import EmbeddedPostgres, EmbeddedPostgresError
 from .sidework import Sidework
@@ -70,7 +70,7 @@ def run(options: Options) -> None:
             uvloop.run(_serve(options, url, embedded))
     except KeyboardInterrupt:
         pass
-    except (EmbeddedPostgresError, schema.UnsuitableDatabase, CannotListen, BadCertificate) as error:
+    except (EmbeddedPostgresError, schema.UnsuitableDatabase, CannotListen) as error:
         raise CannotServe(str(error)) from None
     except (standby.CannotOpenConsole, BadSetting) as error:
         raise CannotServe(str(error)) from None

@@ -38,6 +38,7 @@ _OPTIONS = (
     ("grpc.enable_retries", 0),
     ("grpc.use_local_subchannel_pool", 1),
 )
+_FAILING = grpc.ChannelConnectivity.TRANSIENT_FAILURE
 _BATCH_PATH = "/turnkeeper.v1.KeeperService/Batch"
 _CALL_FRAMING_BYTES = 64
 _UNSENT_FRAMES = 8
@@ -207,8 +208,11 @@ class Forwarding:
             if link.ended:
                 del self._links[namespace, access]
             link.used = bool(link.open)
-        for id in self._channels.keys() - self._writers.roll.others.keys():
-            await self._channels.pop(id).close()
+        for id, channel in list(self._channels.items()):
+            # A new channel reads the certificate again. The old one may be why this cannot connect.
+            if id not in self._writers.roll.others or channel.get_state() == _FAILING:
+                del self._channels[id]
+                await channel.close()
 
     async def close(self, refusal: Refusal) -> None:
         while self._links:

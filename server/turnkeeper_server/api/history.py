@@ -44,7 +44,9 @@ async def list_sessions(scope: Scope, request: api.ListSessionsRequest) -> api.L
         before = limits.name("page_token", request.page_token)
         ids = tokens = await projections.sessions(scope.database, scope.writer.id, before, size + 1)
     token = tokens[size - 1] if len(ids) > size else ""
-    return await scope.decide(lambda state, ticket, _: reads.sessions(state, ticket, ids[:size], token))
+    return await scope.decide(
+        lambda state, ticket, _: reads.sessions(state, ticket, ids[:size], token, tokens)
+    )
 
 
 async def _newest_on(scope: Scope, topic: str, token: str, limit: int) -> list[ev.Event]:

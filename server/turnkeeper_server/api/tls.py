@@ -49,7 +49,6 @@ class Tls:
 
     def server_credentials(self) -> grpc.ServerCredentials:
         """The files are read for each new connection, so a renewed certificate needs no restart."""
-        self.check()
         seen = self._contents()
 
         def configuration() -> grpc.ServerCertificateConfiguration:

@@ -118,7 +118,7 @@ def serve(
     Each option can also be set in the environment: --tls-cert as TURNKEEPER_SERVE_TLS_CERT, and so on.
     """
     # Late, so that `turnkeeper --help` does not load the whole server.
-    from ..api.tls import Tls
+    from ..api.tls import BadCertificate, Tls
     from ..serving import CannotServe, Options, run
 
     tls = Tls(tls_cert, tls_key, tls_client_ca, tls_ca, tls_name) if tls_cert and tls_key else None
@@ -135,6 +135,10 @@ def serve(
                 param_hint=f"--{name.replace('_', '-')}",
             )
     try:
+        if tls:
+            tls.check()
         run(Options(home=settings.home(), tls=tls, **given))
+    except BadCertificate as error:
+        raise click.UsageError(str(error)) from None
     except CannotServe as error:
         raise click.ClickException(str(error)) from None
