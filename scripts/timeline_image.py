@@ -1,4 +1,4 @@
-"""Take docs/images/timeline.png: the first incident, in the console. Run `python -m scripts.timeline_image`."""
+"""Take docs/images/timeline.png, of the first incident. Run `python -m scripts.timeline_image`."""
 
 import asyncio
 from pathlib import Path

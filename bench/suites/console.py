@@ -160,14 +160,13 @@ async def _measure(server: Server, address: str, sessions: int, events: int, rou
         start = time.perf_counter() - began
         rows = [await asyncio.to_thread(_time, server, browser, *page, rounds) for page in pages.items()]
         print_table(
-            f"Console pages, {rounds} fetches each: over {sessions:,} sessions, {await _head(keeper):,} events,"
+            f"{rounds} fetches each, over {sessions:,} sessions, {await _head(keeper):,} events,"
             f" {_LIVE_RUNS} live runs and {_PENDING:,} pending dispatches",
             rows,
         )
         [process] = [p for p in server.roles["server"].children() if "console" in " ".join(p.cmdline())]
-        print(
-            f"\nThe console's process started in {start:.2f} s, and holds {process.memory_info().rss / 1e6:.0f} MB."
-        )
+        megabytes = process.memory_info().rss / 1e6
+        print(f"\nThe console's process started in {start:.2f} s, and holds {megabytes:.0f} MB.")
 
 
 @click.command()

@@ -7,6 +7,7 @@ keeps the log's order, gives each step room for its label, and grows with the lo
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from turnkeeper.v1 import events_pb2 as ev
 
@@ -26,6 +27,7 @@ _LEAST_LANE = {"person": 46, "agent": 66, "target": 52}
 _TRACKS = {"mark": 22, "wait": 19, "run": 42, "hold": 22}
 _BAR_HEIGHT = {"run": 36, "hold": 18}
 _ARROW_INSET = 8
+_DROP = 7
 _TICK_DISTANCE = 120
 # A run that starts this soon after its message came did not wait.
 _AT_ONCE_MICROSECONDS = 50_000
@@ -50,6 +52,8 @@ class Box:
     height: int = 0
     # For a wait: the edge of the run that it drops into.
     drop: int | None = None
+    # For a wait: where its label ends.
+    label_x: int = 0
 
 
 @dataclass
@@ -65,6 +69,7 @@ class Stroke:
     kind: str
     path: str
     origin: tuple[int, int]
+    end: tuple[int, int]
     title: str = ""
 
 
@@ -141,6 +146,7 @@ class Picture:
             self._stack(lane)
         self._finish_boxes()
         self.strokes = [*map(self._arrow, scene.arrows), *self._stems()]
+        self._place_wait_labels()
         times = [moment.event.at for moment in self._moments.values()]
         self.began, self.lasted = min(times), max(times) - min(times)
         self.ticks = self._ticks()
@@ -228,6 +234,7 @@ class Picture:
                     box.height = _BAR_HEIGHT.get(kind, 0)
                     box.y = y + (15 if kind == "wait" else 4)
                 y += _TRACKS[kind]
+            y += _DROP if tracks and kind == "wait" else 0
         height = max(y + _PADDING - 2 - top, _LEAST_LANE[lane[0]])
         self.bands[lane] = Band(lane, self.scene.tally(lane), top, height)
         self.height += height
@@ -256,10 +263,10 @@ class Picture:
         y = bar.y + bar.height // 2 if bar else band.y + band.height // 2
         end = top if y < top else bottom
         if bar and bar.right < x:
-            return Stroke(kind, f"M{bar.right} {y}H{x}V{end}", (bar.right, y), title)
+            return Stroke(kind, f"M{bar.right} {y}H{x}V{end}", (bar.right, y), (x, end), title)
         if bar:
             y = bar.y + bar.height if y < top else bar.y
-        return Stroke(kind, f"M{x} {y}V{end}", (x, y), title)
+        return Stroke(kind, f"M{x} {y}V{end}", (x, y), (x, end), title)
 
     def _arrow(self, arrow: Arrow) -> Stroke:
         box = self._runs[arrow.to.run] if arrow.to in self._instant else self._boxes[arrow.to]
@@ -276,6 +283,15 @@ class Picture:
                 yield self._stroke(
                     f"stem {mark.kind}", mark.source, mark.run, pin.x, pin.y - 6, pin.y + 6, ""
                 )
+
+    def _place_wait_labels(self) -> None:
+        """Each goes as far right as it can with no arrow through it."""
+        for box in self.boxes:
+            if box.span.kind == "wait" and box.lines:
+                xs = [s.end[0] for s in self.strokes if (s.origin[1] < box.y) != (s.end[1] < box.y)]
+                edges = [box.x, *sorted(x for x in xs if box.x < x < box.right), box.right]
+                gaps = [right for left, right in pairwise(edges) if right - left > _width(box.lines[0]) + 6]
+                box.label_x = (gaps[-1] if gaps else box.right) - 6
 
     def _ticks(self) -> list[Tick]:
         ticks: list[Tick] = []
