@@ -19,7 +19,7 @@ BIOME := clients/typescript/node_modules/.bin/biome check
 TYPED := $(wildcard server/turnkeeper_server clients/python/turnkeeper migrations bench faults scripts examples)
 COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: help setup run test jaeger lint format bench faults generate lock lint-clients node go chromium
+.PHONY: help setup run test jaeger lint format bench faults runtimes generate lock lint-clients node go chromium
 .DELETE_ON_ERROR:
 
 help: ## List the targets
@@ -65,6 +65,9 @@ bench: $(VENV) ## Run the benchmark; pass options in ARGS
 
 faults: $(VENV) ## Run the fault suite; ARGS="--faults 1000" makes it long
 	@$(BIN)/python -m faults $(ARGS)
+
+runtimes: $(VENV) ## Test the adapters in the real QwenPaw and OpenClaw; pass pytest's options in ARGS
+	$(BIN)/python -m runtimes $(ARGS)
 
 generate: $(VENV) $(GENERATOR) $(NODE_MODULES) | go ## Write each language's messages from the proto
 	.tools/generator/bin/python scripts/generate.py

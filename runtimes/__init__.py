@@ -1,0 +1,1 @@
+"""The adapters inside the real QwenPaw and OpenClaw. Run them with `make runtimes`."""
