@@ -101,6 +101,16 @@ async def test_a_deposed_writer_can_neither_commit_vouch_for_a_token_nor_renew_a
     assert "late" not in await admitted_keys(url, old)
 
 
+async def test_a_deposed_writer_that_meets_its_successors_rows_tells_the_caller_to_try_again(url):
+    async with writer_on(url) as old, writer_on(url) as new:
+        entering = api.EnterRequest(work={"agent": "echo"}, lease={"id": "the-lease-of-the-run"})
+        entry = await submit(new, machine.COMMANDS["Enter"], entering)
+
+        answer = await submit(old, machine.COMMANDS["Check"], api.CheckRequest(token=entry.run.token))
+
+    assert answer.reason == pb.REASON_UNAVAILABLE
+
+
 async def test_the_text_of_an_uncaught_exception_never_reaches_a_client(url, monkeypatch, caplog):
     def faulty(*arguments, **options):
         raise ZeroDivisionError("the exception's own text")

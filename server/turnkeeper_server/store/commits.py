@@ -79,3 +79,8 @@ class Commit:
         """Even with no events this asks Postgres, so that a deposed writer vouches for nothing."""
         if not await database.query(self._sql, *self._values):
             raise Deposed
+
+
+async def check(database: Database, namespace: int, epoch: int, position: int) -> None:
+    if not await database.query(_CHECK, namespace, epoch, position):
+        raise Deposed

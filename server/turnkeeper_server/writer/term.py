@@ -15,7 +15,7 @@ from ..core.settle import settle
 from ..core.state import State, Ticket
 from ..core.tables import Cold
 from ..store import bodies, namespaces, projections
-from ..store.commits import Commit
+from ..store.commits import Commit, check
 from ..store.database import Database
 from . import meters
 from .calls import Backlog, Call, internal
@@ -71,6 +71,7 @@ class Term:
         self._stopping = False
         self._evict_at_rows = _CACHED_ROWS
         self._body_bytes = 0
+        self._sealed_position = head.position
 
     async def load(self) -> None:
         await projections.load_open(self._database, self._namespace, self.state)
@@ -216,9 +217,17 @@ class Term:
                 except Cold as missing:
                     cold = missing.keys
                 except Exception:
+                    await self.require_head()
                     self._fail_alone(call, harmless=not decided and state.position == position)
                     break
                 await self._fetch(cold)
+
+    async def require_head(self) -> None:
+        """Before an exception is taken for a bug. A deposed writer that fetches a cold row gets its
+        successor's, and with that among its own rows the core may raise anything.
+        """
+        await self._written()
+        await check(self._database, self._namespace, self._epoch, self._sealed_position)
 
     def _fail_alone(self, call: Call, harmless: bool) -> None:
         logger.exception("A call failed inside the core")
@@ -240,7 +249,7 @@ class Term:
             self._namespace, self._epoch, state.position, state.events, state.new_bodies, state.take_changes()
         )
         self._body_bytes += sum(len(data) for _, data in state.new_bodies.values())
-        self._writing_since = state.clock
+        self._writing_since, self._sealed_position = state.clock, state.position
         self._writing = self._loop.create_task(self._write(commit, state.answers, state.wanted_bodies))
         state.events, state.new_bodies, state.answers, state.wanted_bodies = [], {}, [], []
         if self._body_bytes > _CACHED_BODY_BYTES or state.size() > self._evict_at_rows:

@@ -111,6 +111,15 @@ class Writer:
         # After a restore, what this process remembers may be ahead of both the log and the clock.
         head = replace(head, serial=max(head.serial, self._serial))
         term = Term(self._database, self.id, self.name, head, self._backlog, self._committed)
+        try:
+            await self._serve(term)
+        except (Deposed, psycopg.Error):
+            raise
+        except Exception:
+            await term.require_head()
+            raise
+
+    async def _serve(self, term: Term) -> None:
         await term.load()
         if self._stopping:
             return
