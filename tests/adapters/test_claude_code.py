@@ -191,6 +191,7 @@ def test_a_file_has_one_holder_by_any_path_and_a_waiting_parent_lends_it(claude,
 
     assert "TARGET_HELD" in claude.denial("Edit", "background", file_path="link/plan.md")
     assert claude.denial("Read", "background", file_path="plan.md") is None
+    assert claude.denial("Write", file_path="deep/" * 120 + "plan.md", content="") is None
 
     assert (
         claude.denial("Agent", description="Edit", prompt="Edit the plan.", run_in_background=False) is None
