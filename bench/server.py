@@ -31,13 +31,16 @@ class Server:
 
 
 @contextmanager
-def running_turnkeeper(*options: str, home: Path | None = None) -> Iterator[Server]:
+def running_turnkeeper(
+    *options: str, home: Path | None = None, variables: dict[str, str] | None = None
+) -> Iterator[Server]:
     """Serve from a home, by default a new one, with embedded Postgres. `options` go to `serve`."""
     [address] = free_addresses(1)
     with nullcontext(home) if home else scratch_folder() as home:
         environment = clean_environment(TURNKEEPER_HOME=str(home), TURNKEEPER_ADDRESS=address)
         command = [str(TURNKEEPER), "serve", "--listen", address, *options]
-        with running(command, lambda: listening(address) and _healthy(address), environment) as process:
+        own = environment | (variables or {})
+        with running(command, lambda: listening(address) and _healthy(address), own) as process:
             url = running_url(home)
             assert url is not None
             yield Server(address, home, url, environment, {"server": process, "database": postmaster(url)})

@@ -18,12 +18,10 @@ create table turnkeeper.names (
 ) with (toast_tuple_target = 8160);
 alter table turnkeeper.names alter column text set storage external;
 
--- The last position whose spans a collector has accepted, and which follower may go on from there.
+-- The last position whose spans a collector has accepted, and why it takes no more.
 create table turnkeeper.followers (
     namespace integer primary key,
     position bigint not null default 0,
-    holder text not null default '',
-    held_until timestamptz not null default '-infinity',
     trouble text not null default ''
 ) with (fillfactor = 10);
 """

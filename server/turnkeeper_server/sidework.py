@@ -1,6 +1,7 @@
 """What a server does beside answering calls: the index of names, retention, metrics and tracing."""
 
 import asyncio
+import concurrent.futures
 import contextlib
 import logging
 import sys
@@ -42,7 +43,7 @@ class Sidework:
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(self._database.shut)
             port = self._publish_metrics(stack, metrics_listen) if metrics_listen or self._metrics else 0
-            indexer = Indexer(self._database, lambda: [writer.id for writer in self._writers.values()])
+            indexer = Indexer(self._database, lambda: {w.id: w.position for w in self._writers.values()})
             chores = [indexer.work]
             if retention is not None:
                 chores.append(lambda: self._sweep(retention))
@@ -72,7 +73,7 @@ class Sidework:
 
     async def _follow(self) -> float:
         follower = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "turnkeeper_server.tracing.follower"),
+            *(sys.executable, "-P", "-m", "turnkeeper_server.tracing.follower", self._writers.me.id),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.DEVNULL,
             start_new_session=True,  # Ctrl-C is for the server, which then ends it in order.
@@ -97,7 +98,11 @@ class Sidework:
         loop = asyncio.get_running_loop()
 
         def census() -> dict[str, GetStatisticsResponse | None]:
-            return asyncio.run_coroutine_threadsafe(self._census(), loop).result(2 * _CENSUS_SECONDS)
+            # The SDK's thread outlives the loop, which may also be too busy to answer.
+            with contextlib.suppress(RuntimeError, TimeoutError, concurrent.futures.CancelledError):
+                if loop.is_running():
+                    return asyncio.run_coroutine_threadsafe(self._census(), loop).result(2 * _CENSUS_SECONDS)
+            return dict.fromkeys(list(self._writers))
 
         instruments.publish(census, bool(listen), self._metrics)
         try:

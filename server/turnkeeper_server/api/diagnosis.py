@@ -40,7 +40,7 @@ async def get_statistics(scope: Scope, request: object = None) -> api.GetStatist
 
 async def diagnose(scope: Scope, request: api.DiagnoseRequest) -> api.DiagnoseResponse:
     statistics = await get_statistics(scope)
-    findings = [*_of_postgres(await health.fitness(scope.database))]
+    findings = [*of_postgres(await health.fitness(scope.database))]
     findings.append(await _of_tracing(scope, statistics))
     for effect in await projections.unknown_effects(scope.database, scope.writer.id, "", 1):
         sentence = f"Unknown effects: {statistics.unknown_effects:,}. None is run again until someone says."
@@ -54,7 +54,7 @@ async def diagnose(scope: Scope, request: api.DiagnoseRequest) -> api.DiagnoseRe
     return await scope.decide(of_work)
 
 
-def _of_postgres(postgres: health.Fitness) -> Iterator[api.Finding]:
+def of_postgres(postgres: health.Fitness) -> Iterator[api.Finding]:
     for setting in "fsync", "full_page_writes":
         if not getattr(postgres, setting):
             yield _finding(

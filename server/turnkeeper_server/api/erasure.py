@@ -51,7 +51,8 @@ async def erase(scope: Scope, request: api.EraseRequest) -> api.EraseResponse:
         found = bool(await _rows(scope, dispatches))
     if not found:
         raise Refusal(
-            pb.REASON_NOT_FOUND, f"There is no dispatch or session {quoted(id)}. `turnkeeper why` finds ids."
+            pb.REASON_NOT_FOUND,
+            f"There is no dispatch or session {quoted(id)}. Run `turnkeeper why` to find its id.",
         )
     wanted = await _bodies_of(scope, dispatches)
     if not ids.is_session(id):
@@ -113,14 +114,13 @@ async def _require_unneeded(scope: Scope, dispatches: set[str]) -> None:
     rows = await _rows(scope, dispatches)
 
     def decide(state: State, ticket: Ticket, _: None) -> pb.Body:
-        for d in rows.values():
-            if reader := erasure.reader_of(state, d):
-                problem = "has not ended" if reader == d.id else f"has an outcome that {reader} still needs"
-                raise Refusal(
-                    pb.REASON_WRONG_STATE,
-                    f"{d.id} {problem}, so nothing was erased. Let {reader} end, or cancel it.",
-                    dispatch=reader,
-                )
+        for id, reader in erasure.readers(state, rows.values()).items():
+            problem = "has not ended" if reader == id else f"has a result that {reader} still needs"
+            raise Refusal(
+                pb.REASON_WRONG_STATE,
+                f"{id} {problem}, so nothing was erased. Wait for {reader} to end, or cancel it.",
+                dispatch=reader,
+            )
         return pb.Body()
 
     await scope.decide(decide)
@@ -144,7 +144,8 @@ async def _erase_some(scope: Scope, wanted: list[_Body], request: api.EraseReque
     free: list[_Body] = []
 
     def decide(state: State, ticket: Ticket, _: None) -> api.EraseResponse:
-        free[:] = [b for b in wanted if not any(erasure.reader_of(state, rows[id]) for id in b.owners)]
+        needed = erasure.readers(state, rows.values()).keys()
+        free[:] = [body for body in wanted if needed.isdisjoint(body.owners)]
         if free and not request.dry_run:
             erasure.erase(state, [body.position for body in free], ticket.caller.key_name)
         return api.EraseResponse(

@@ -139,7 +139,7 @@ def _show_state(state: "Replayed") -> None:
     from ..why.words import word
 
     when = f", {clock(state.at)}" if state.at else ""
-    show(f"{state.namespace} at position {state.position}{when}: {len(state.dispatches):,} dispatches open.")
+    show(f"{state.namespace} at position {state.position}{when}. Open dispatches: {len(state.dispatches):,}.")
     dispatches = [
         (
             d.receipt.dispatch,

@@ -1,5 +1,6 @@
 """What is measured, and the readers that take it away."""
 
+import logging
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -72,7 +73,23 @@ def publish(census: Census, for_prometheus: bool, collector: settings.Endpoint |
     _instrument(provider, census)
 
 
+class _SaysEachOnce(logging.Filter):
+    """A collector that takes only traces, as Jaeger does, would otherwise be reported every minute."""
+
+    def __init__(self) -> None:
+        self._said: set[object] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if not record.name.startswith("opentelemetry.exporter"):
+            return True
+        is_new = record.msg not in self._said
+        self._said.add(record.msg)
+        return is_new
+
+
 def _pusher(collector: settings.Endpoint) -> MetricReader:
+    for handler in logging.getLogger().handlers:
+        handler.addFilter(_SaysEachOnce())
     if collector.grpc:
         from opentelemetry.exporter.otlp.proto.grpc.metric_exporter import OTLPMetricExporter as OverGrpc
 

@@ -18,6 +18,7 @@ from .scratch import scratch_database
 
 _CACHED_ROWS = 8_000
 _CACHED_SESSIONS = 10_000
+_EVENTS_BETWEEN_LOOKS = 1_000
 
 # Sees each row of events before they are applied.
 Observer = Callable[[list[ev.Event]], None]
@@ -47,7 +48,7 @@ class Replica:
                 except (UnknownEvent, AssertionError, KeyError) as error:
                     raise _inapplicable(event, error) from error
             state.now = events[-1].at
-            if state.position - looked_at > 1_000:
+            if state.position - looked_at > _EVENTS_BETWEEN_LOOKS:
                 looked_at = state.position
                 if state.size() > self._evict_at_rows:
                     self._save()

@@ -22,8 +22,9 @@ _AGENTS = """
 select key from turnkeeper.projections
 where namespace = $1::integer and open and key > 'agent:' and key < 'agent;' order by key limit 1000"""
 _SEARCH = """
-select after, last from turnkeeper.names where namespace = $1::integer and ids = $2 and strpos(text, $3) > 0
-order by strpos(text, $4) > 0 desc, after desc limit $5"""
+select after, last, strpos(text, $4) > 0 as whole from turnkeeper.names
+where namespace = $1::integer and ids = $2 and strpos(text, $3) > 0
+order by whole desc, after desc limit $5"""
 
 
 async def progress(database: Database, namespaces: list[int]) -> list[tuple[int, int, int]]:
@@ -37,8 +38,8 @@ async def add(database: Database, namespace: int, after: int, last: int, names: 
 
 async def blocks(
     database: Database, namespace: int, ids: bool, part: str, whole: str, limit: int
-) -> list[tuple[int, int]]:
-    """The blocks that hold `part`, as (after, last): first those that hold `whole`, then the newest."""
+) -> list[tuple[int, int, bool]]:
+    """The blocks that hold `part`, as (after, last, holds `whole`): first those that do, then the newest."""
     return await database.query(_SEARCH, namespace, ids, part, whole, limit, prepare=False)
 
 

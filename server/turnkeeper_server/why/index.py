@@ -78,8 +78,11 @@ async def extend(database: Database, namespace: int, after: int) -> None:
 
 
 class Indexer:
-    def __init__(self, database: Database, namespaces: Callable[[], list[int]]) -> None:
-        self._database, self._namespaces = database, namespaces
+    def __init__(self, database: Database, commits: Callable[[], dict[int, int]]) -> None:
+        """`commits` gives, by namespace, the last position that this server has committed."""
+        self._database, self._commits = database, commits
+        # What that was when each was last found to be indexed, so that an idle server asks nothing.
+        self._settled: dict[int, int] = {}
         self._heads: dict[int, int] = {}
         self._looked_at = time.monotonic()
 
@@ -87,7 +90,11 @@ class Indexer:
         """Indexes for a short spell, and returns the seconds to rest."""
         now, rest = time.monotonic(), _LOOK_SECONDS
         elapsed, self._looked_at = now - self._looked_at, now
-        progress = await names.progress(self._database, self._namespaces())
+        commits = self._commits()
+        stirred = [
+            id for id, position in commits.items() if self._settled.get(id) != position or id in hurried
+        ]
+        progress = await names.progress(self._database, stirred) if stirred else []
         for id, reached, head in sorted(progress, key=lambda each: each[2] - each[1]):
             busy = head - self._heads.get(id, head) > _BUSY_EVENTS_PER_SECOND * elapsed
             self._heads[id] = head
@@ -100,4 +107,5 @@ class Indexer:
                 await extend(self._database, id, after)
             else:
                 hurried.discard(id)
+                self._settled[id] = commits[id]
         return rest

@@ -128,8 +128,15 @@ class Search:
         blocks = await names.blocks(
             self.database, self.namespace, of_ids, part, ending + "\n", _BLOCKS_READ + 1
         )
-        self.cut_short = len(blocks) > _BLOCKS_READ
-        for after, last in sorted(blocks[:_BLOCKS_READ], reverse=True):
+        # What matches as a whole is told, and the rest is then only listed.
+        wholes = any(whole for *_, whole in blocks) or any(match.whole for match in self._matches.values())
+        for count, (after, last, whole) in enumerate(blocks):
+            if wholes and not whole:
+                break
+            found = sum(len(match.events) for match in self._matches.values() if match.whole or not wholes)
+            if count == _BLOCKS_READ or (count and found > 2 * self.limit):
+                self.cut_short = True
+                break
             look_in(
                 await log.events(self.database, self.namespace, last - after, after=after, before=last + 1)
             )

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import heapq
 import unicodedata
 from functools import lru_cache
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -47,17 +49,35 @@ class Filter:
         self._look_up = lru_cache(_PAGE)(self._ask)
 
     def between(self, after: int, before: int, newest_first: bool) -> Iterator[Event]:
-        narrowed: dict[str, Any] = {"dispatches": self._dispatches}
-        if self._target and not self._dispatches:
-            narrowed = {"topic": "target:" + self._target}
-        elif set(self._kinds) == {"refused"} and not self._dispatches:
-            narrowed = {"topic": "refused"}
+        sources = (self._pages(after, before, newest_first, narrowed) for narrowed in self._narrowings())
+        merged = heapq.merge(*sources, key=lambda event: event.position, reverse=newest_first)
+        return filter(self, (next(same) for _, same in groupby(merged, lambda event: event.position)))
+
+    def _narrowings(self) -> list[dict[str, Any]]:
+        """Fields of ListEventsRequest that, between them, select at least all that passes."""
+        if self._dispatches:
+            return [{"dispatches": self._dispatches}]
+        if self._target:
+            return [{"topic": "target:" + self._target}]
+        if set(self._kinds) == {"refused"}:
+            return [{"topic": "refused"}]
+        if self._label or self._session:
+            topic = "label:" + "=".join(self._label) if self._label else "session:" + self._session
+            filed = self._keeper.events(limit=_PAGE, topic=topic)
+            dispatches = [event.dispatch for event in filed if event.HasField("admitted")]
+            if len(filed) < _PAGE:
+                return [{"topic": topic}, *([{"dispatches": dispatches}] if dispatches else [])]
+        return [{}]
+
+    def _pages(
+        self, after: int, before: int, newest_first: bool, narrowed: dict[str, Any]
+    ) -> Iterator[Event]:
         while page := self._keeper.events(
             limit=_PAGE, after=after, before=before, newest_first=newest_first, **narrowed
         ):
             for event in page:
                 self._remember(event)
-            yield from filter(self, page)
+            yield from page
             after, before = (after, page[-1].position) if newest_first else (page[-1].position, before)
 
     def __call__(self, event: Event) -> bool:
