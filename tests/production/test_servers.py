@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import turnkeeper
+from faults.network import free_port
 from tests.production.fleet import Traffic
 from tests.server.plain import Plain, refused
 from tests.support.waiting import eventually
@@ -58,8 +59,12 @@ async def test_work_goes_on_without_the_writer_and_no_live_run_is_lost(start_fle
     key = await fleet.prepare()
     writer, other = await fleet.writer_and_others(key)
 
-    async with fleet.connect(key, other) as keeper, Traffic.on(keeper) as traffic:
-        async with keeper.enter("clerk", targets=["ledger"]) as run:
+    async with (
+        fleet.connect(key, other) as keeper,
+        Traffic.on(keeper) as traffic,
+        fleet.connect(key, writer, other) as direct,
+    ):
+        async with direct.enter("clerk", targets=["ledger"]) as run:
             writer.process.send_signal(fate)
             await traffic.flows()
             assert (await run.check("ledger")).holds[0].fence == run.proto.holds[0].fence
@@ -108,6 +113,16 @@ async def test_a_forwarded_call_keeps_its_caller_its_interrupt_and_its_place(sta
             await limited.agents()
             await run.complete()
             assert (await carried).run.message.dispatch == place
+
+
+async def test_a_client_leaves_a_server_that_cannot_reach_the_writer(start_fleet, network):
+    wire = network.wire(port := free_port())
+    [writer] = start_fleet(1, "--listen", f"127.0.0.1:{port}", "--advertise", wire.address)
+    fleet = start_fleet(1, url=writer.database_url)
+    fleet.append(writer)
+
+    async with fleet.connect(await fleet.prepare()) as keeper, Traffic.on(keeper):
+        wire.cut()
 
 
 async def _negated(awaitable):

@@ -1,4 +1,5 @@
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -63,6 +64,8 @@ async def test_a_renewed_certificate_is_served_without_a_restart_and_a_broken_on
 ):
     old, new = Authority(tmp_path, "old"), Authority(tmp_path, "new")
     cert, key = old.issue("server")
+    for path in map(Path, (cert, key)):
+        path.write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")  # As Windows saves it.
     [server] = start_fleet(1, "--tls-cert", cert, "--tls-key", key, "--local-listen", "127.0.0.1:0")
 
     async def is_served_under(authority):

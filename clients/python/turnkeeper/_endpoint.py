@@ -30,6 +30,12 @@ _CHANNEL_OPTIONS = (
     ("grpc.enable_retries", 0),
     ("grpc.use_local_subchannel_pool", 1),  # Or renewals would queue behind another channel's large frames.
 )
+# With another address to turn to, a frozen server is given up well within a lease.
+_IMPATIENT = {
+    "grpc.keepalive_time_ms": 2_000,
+    "grpc.keepalive_timeout_ms": 3_000,
+    "grpc.http2.ping_timeout_ms": 3_000,
+}
 
 
 class ConnectOptions(TypedDict, total=False):
@@ -88,9 +94,10 @@ class Endpoint:
 
     def channel(self, address: str, flavour: Any) -> Any:
         """A channel of `grpc` or `grpc.aio`. Only one that stays on this machine may be plaintext."""
+        options = list((dict(_CHANNEL_OPTIONS) | (_IMPATIENT if self.addresses[1:] else {})).items())
         if _is_loopback(address) and not any(self._pems):
-            return flavour.insecure_channel(address, _CHANNEL_OPTIONS)
-        return flavour.secure_channel(address, grpc.ssl_channel_credentials(*self._pems), _CHANNEL_OPTIONS)
+            return flavour.insecure_channel(address, options)
+        return flavour.secure_channel(address, grpc.ssl_channel_credentials(*self._pems), options)
 
     def advice(self) -> str:
         """What to do when no server answers."""

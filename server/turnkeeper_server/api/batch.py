@@ -29,6 +29,8 @@ _CALLS_AT_ONCE = 1_000
 RETURN_SECONDS = 10.0
 # Longer than a change of writer takes.
 _STRANDED_SECONDS = 4.0
+# Longer than one try at a server that is cut off takes.
+_SAME_OUTAGE_SECONDS = 8.0
 
 
 class BatchStream:
@@ -86,9 +88,9 @@ class BatchStream:
             for first in range(0, len(frame.calls), _CALLS_AT_ONCE):
                 if first:
                     await asyncio.sleep(0)
+                if self._ending:
+                    return
                 for call in frame.calls[first : first + _CALLS_AT_ONCE]:
-                    if self._ending:
-                        return
                     self._start(call.id, call.method, call.request)
                 while len(self._frames) > _UNSENT_FRAMES or len(self._open) > 2 * OPEN_CALLS:
                     self._drained.clear()
@@ -136,7 +138,7 @@ class BatchStream:
     def _is_stranded(self) -> bool:
         """Whether another server might do better. A client moves on only when its stream ends."""
         now, writers = time.monotonic(), self._router.writers
-        if now - self._unavailable_at > _STRANDED_SECONDS:
+        if now - self._unavailable_at > _SAME_OUTAGE_SECONDS:
             self._unavailable_since = now
         self._unavailable_at = now
         return writers.behind or (

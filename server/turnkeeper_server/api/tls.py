@@ -1,5 +1,6 @@
 """TLS for callers, and between servers."""
 
+import codecs
 import logging
 import ssl
 from dataclasses import dataclass
@@ -45,7 +46,7 @@ class Tls:
                 raise BadCertificate(f"{authorities} holds no certificate in PEM: {error}") from None
 
     def _contents(self) -> tuple[bytes, bytes, bytes | None]:
-        return self.key.read_bytes(), self.cert.read_bytes(), _read(self.client_ca)
+        return _read(self.key), _read(self.cert), _read(self.client_ca) if self.client_ca else None
 
     def server_credentials(self) -> grpc.ServerCredentials:
         """The files are read for each new connection, so a renewed certificate needs no restart."""
@@ -69,8 +70,8 @@ class Tls:
 
     def channel_credentials(self) -> grpc.ChannelCredentials:
         key, cert, _ = self._contents()
-        return grpc.ssl_channel_credentials(_read(self.ca), key, cert)
+        return grpc.ssl_channel_credentials(_read(self.ca) if self.ca else None, key, cert)
 
 
-def _read(path: Path | None) -> bytes | None:
-    return path.read_bytes() if path else None
+def _read(path: Path) -> bytes:
+    return path.read_bytes().removeprefix(codecs.BOM_UTF8)
