@@ -73,6 +73,8 @@ class Endpoint:
         if bool(self.tls_files["tls_key"]) != bool(self.tls_files["tls_cert"]):
             raise BadSettings("Set both TURNKEEPER_TLS_CERT and TURNKEEPER_TLS_KEY, or neither.")
         self._pems = [_read_pem(name, path) for name, path in self.tls_files.items()]
+        if self.tls_files["tls_cert"]:
+            _check_pair(self.tls_files["tls_cert"], self.tls_files["tls_key"])
         # A run's process does not borrow the authority of a key that happens to be in its environment.
         self._key = setting("key") if options.get("key") or not self.token else self.token
         _check_header(self._key, *((BadToken, "token") if self._key == self.token else (BadKey, "key")))
@@ -133,12 +135,23 @@ def _check_header(secret: str, refusal: type[Refused], noun: str) -> None:
         )
 
 
+def _check_pair(cert: str, key: str) -> None:
+    """gRPC would report a pair that it cannot use as an outage, which is retried without end."""
+    import ssl
+
+    try:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.load_cert_chain(os.path.expanduser(cert), os.path.expanduser(key), password="")
+    except OSError as error:
+        raise BadSettings(f"Cannot use TURNKEEPER_TLS_CERT and TURNKEEPER_TLS_KEY: {error}.") from None
+
+
 def _read_pem(name: str, path: str) -> bytes | None:
     if not path:
         return None
     try:
         with open(os.path.expanduser(path), "rb") as file:
-            pem = file.read()
+            pem = file.read().removeprefix(b"\xef\xbb\xbf")
     except OSError as error:
         raise BadSettings(f"Cannot read {path} (TURNKEEPER_{name.upper()}): {error.strerror}.") from None
     if b"-----BEGIN" not in pem:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import grpc
 
-from turnkeeper._errors import Stopped, Unavailable
+from turnkeeper._errors import BadKey, Stopped, Unavailable
 from turnkeeper._line import MAX_REQUEST_BYTES, METHODS, WATCH_PATH, Line, Retries, finish, too_large
 from turnkeeper.v1 import keeper_pb2
 
@@ -131,7 +131,9 @@ class UnaryLine(Line):
 
     def _failed(self, server: _Server, error: grpc.RpcError) -> Exception:
         refusal = self.refusal(error, server.address)
-        if isinstance(refusal, Unavailable):
+        if isinstance(refusal, BadKey):
+            server.metadata = None  # The key file may have been written since it was read.
+        elif isinstance(refusal, Unavailable):
             self._server = self._servers[(self._servers.index(server) + 1) % len(self._servers)]
         return refusal
 
