@@ -1,6 +1,7 @@
 package turnkeeper
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/tls"
 	"crypto/x509"
@@ -92,7 +93,7 @@ func (c Config) readTLS() (*tls.Config, error) {
 	}
 	config := &tls.Config{}
 	if ca != "" {
-		pem, err := os.ReadFile(expandTilde(ca))
+		pem, err := readText(ca)
 		if err != nil {
 			return nil, fmt.Errorf("cannot read TURNKEEPER_TLS_CA: %w", err)
 		}
@@ -101,8 +102,10 @@ func (c Config) readTLS() (*tls.Config, error) {
 		}
 	}
 	if cert != "" {
-		pair, err := tls.LoadX509KeyPair(expandTilde(cert), expandTilde(key))
-		if err != nil {
+		certPEM, certErr := readText(cert)
+		keyPEM, keyErr := readText(key)
+		pair, err := tls.X509KeyPair(certPEM, keyPEM)
+		if err = cmp.Or(certErr, keyErr, err); err != nil {
 			return nil, fmt.Errorf("cannot use TURNKEEPER_TLS_CERT and TURNKEEPER_TLS_KEY: %w", err)
 		}
 		config.Certificates = []tls.Certificate{pair}
@@ -115,12 +118,18 @@ func (e *endpoint) bearer(address string) (string, error) {
 	if e.key != "" || !isLoopback(address) {
 		return e.key, nil
 	}
-	content, _ := os.ReadFile(filepath.Join(home(), "key")) // The server's refusal says where a key comes from.
-	key := strings.TrimSpace(strings.TrimPrefix(string(content), "\ufeff"))
+	content, _ := readText(filepath.Join(home(), "key")) // The server's refusal says where a key comes from.
+	key := strings.TrimSpace(string(content))
 	if !fitsHeader(key) {
 		return "", garbled(pb.Reason_REASON_BAD_KEY, "key")
 	}
 	return key, nil
+}
+
+// readText reads a file without the byte order mark that some editors add.
+func readText(path string) ([]byte, error) {
+	content, err := os.ReadFile(expandTilde(path))
+	return bytes.TrimPrefix(content, []byte("\ufeff")), err
 }
 
 func setting(name, given string) string {
@@ -132,7 +141,7 @@ func home() string {
 	if runtime.GOOS == "darwin" {
 		shared = "~/Library/Application Support"
 	}
-	return expandTilde(cmp.Or(setting("HOME", ""), filepath.Join(shared, "turnkeeper")))
+	return cmp.Or(setting("HOME", ""), filepath.Join(shared, "turnkeeper"))
 }
 
 func expandTilde(path string) string {

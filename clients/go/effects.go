@@ -1,8 +1,10 @@
 package turnkeeper
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"turnkeeper.invalid/turnkeeper/pb"
 )
@@ -56,7 +58,7 @@ func (r *AdoptedRun) Effect(ctx context.Context, intent Intent, action func(cont
 			_, _ = r.report(ctx, effect, state, encodeError(cause))
 		}
 	}()
-	if stopped := r.run.stopped(); stopped != nil {
+	if stopped := cmp.Or(r.run.stopped(), context.Cause(ctx)); stopped != nil {
 		state, cause = EffectFailed, stopped
 		return nil, cause
 	}
@@ -95,6 +97,11 @@ func (r *AdoptedRun) FinishEffect(ctx context.Context, effect *Effect, state pb.
 
 func (r *AdoptedRun) report(ctx context.Context, effect *Effect, state pb.EffectState, output *pb.Body) (pb.EffectState, error) {
 	report := &pb.EffectReport{Effect: effect.Effect, Attempt: effect.Attempt, State: state, Output: output}
+	if ctx.Err() != nil { // Often that is what ended the action. Unreported, the effect would stay in flight.
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+		defer cancel()
+	}
 	var answer pb.FinishEffectResponse
 	err := r.line.call(r.lasting(ctx), &pb.FinishEffectRequest{Token: r.token(), Report: report}, &answer)
 	return answer.State, err

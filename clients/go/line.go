@@ -46,7 +46,7 @@ type line struct {
 type server struct {
 	address string
 	conn    *grpc.ClientConn
-	// Set once a call has succeeded with it.
+	// Kept from a call that succeeded until the key is refused, since the key file may be replaced.
 	metadata atomic.Pointer[metadata.MD]
 }
 
@@ -149,7 +149,9 @@ func (l *line) try(ctx context.Context, request, response proto.Message) error {
 	default:
 		err = l.refusal(status.Convert(err), s.address, request)
 	}
-	if unavailable(err) {
+	if errors.Is(err, ErrBadKey) {
+		s.metadata.Store(nil)
+	} else if unavailable(err) {
 		l.current.CompareAndSwap(index, (index+1)%int32(len(l.servers)))
 	}
 	return err

@@ -47,6 +47,14 @@ export class Body {
     return gap === undefined ? this.text : `(${gap})`;
   }
 
+  toJSON(): string {
+    return this.toString();
+  }
+
+  [inspect.custom](): string {
+    return `Body(${inspect(this.toString(), { maxStringLength: 80 })})`;
+  }
+
   #gap(): string | undefined {
     const { data, contentType, erased, ref, size } = this.proto;
     if (contentType === NOT_STORED) return utf8.decode(data);

@@ -3,6 +3,7 @@ import { readFileSync } from "node:fs";
 import { isIPv4 } from "node:net";
 import { homedir } from "node:os";
 import { join } from "node:path";
+import { createSecureContext } from "node:tls";
 import { BadSettings, Refused } from "./errors.js";
 import { refuseUnknown } from "./options.js";
 
@@ -57,6 +58,13 @@ export function resolveEndpoint(options: ConnectOptions): Endpoint {
   checkSecret(endpoint.key, endpoint.key === endpoint.token ? "token" : "key");
   if (!endpoint.pems[1] !== !endpoint.pems[2]) {
     throw new BadSettings("Set both TURNKEEPER_TLS_CERT and TURNKEEPER_TLS_KEY, or neither.");
+  }
+  try {
+    if (endpoint.pems[1]) createSecureContext({ key: endpoint.pems[1], cert: endpoint.pems[2] });
+  } catch (error) {
+    throw new BadSettings(
+      `Cannot use TURNKEEPER_TLS_CERT and TURNKEEPER_TLS_KEY: ${(error as Error).message}.`,
+    );
   }
   if (Number.isNaN(endpoint.connectTimeoutSeconds)) {
     throw new BadSettings("TURNKEEPER_CONNECT_TIMEOUT must be a number of seconds.");

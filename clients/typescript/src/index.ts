@@ -16,6 +16,7 @@ export type {
   History,
   Hold,
   Message,
+  Notice,
   Outcome,
   Provenance,
   Receipt,

@@ -190,9 +190,9 @@ export class Line {
         metadata,
         { deadline },
         (error, answer) => {
-          if (error) return reject(this.#refusal(error, server.address));
-          server.metadata = metadata;
-          resolve(answer as Buffer);
+          server.metadata = error ? undefined : metadata; // The key file may yet be written, or replaced.
+          if (error) reject(this.#refusal(error, server.address));
+          else resolve(answer as Buffer);
         },
       );
       return () => call.cancel();

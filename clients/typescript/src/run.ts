@@ -26,8 +26,6 @@ export class Run extends AdoptedRun {
   /** The outcomes of joined work that no run has read yet, in the order of the calls. */
   readonly outcomes: readonly views.Outcome[];
   readonly history: views.History;
-  /** Collisions on targets, including those since the run began. */
-  readonly notices: readonly pb.Notice[];
   /** By target, each with its current `fence`. */
   readonly holds: ReadonlyMap<string, views.Hold>;
   /** Aborts, with `Stopped`, when the run is told to stop or its lease is in doubt. Pass it to all slow work. */
@@ -52,7 +50,6 @@ export class Run extends AdoptedRun {
     this.provenance = this.message.provenance;
     this.outcomes = grant.outcomes.map(views.outcome);
     this.history = views.history(grant.history);
-    this.notices = grant.notices;
     this.holds = execution.holds;
     this.signal = execution.signal;
   }
@@ -67,6 +64,11 @@ export class Run extends AdoptedRun {
 
   json<T = unknown>(): T {
     return this.body.json<T>();
+  }
+
+  /** Collisions on targets, including those since the run began. */
+  get notices(): views.Notice[] {
+    return this.#execution.grant.notices.map((notice) => ({ ...notice, id: Number(notice.id) }));
   }
 
   /** The message with its origin, earlier attempts, outcomes and notices, for a model to read. */

@@ -31,6 +31,9 @@ export function hold(proto: pb.Hold): Hold {
   return { ...proto, fence: Number(proto.fence) };
 }
 
+/** A collision on a target. */
+export type Notice = View<pb.Notice, { id: number }>;
+
 /** Who sent a message, and because of what. The server stamps all but the `declared` fields. */
 export type Provenance = View<pb.Provenance, { kind?: Word<typeof pb.Origin> }>;
 
@@ -43,12 +46,10 @@ export type Message = HasBody &
   View<pb.Message, { body: Body; provenance: Provenance; outcomeState?: DispatchState; proto: pb.Message }>;
 
 export function message(proto: pb.Message): Message {
-  const { body, ...fields } = proto;
-  return Object.assign(new HasBody(new Body(body)), fields, {
+  return readable(proto, {
     provenance: provenance(proto.provenance),
     outcomeState: word(pb.DispatchState, proto.outcomeState),
-    proto,
-  }) as object as Message;
+  }) as Message;
 }
 
 /** What the log knows of one outside mutation. */
@@ -82,14 +83,12 @@ export type Outcome = HasBody &
   >;
 
 export function outcome(proto: pb.Outcome): Outcome {
-  const { body, ...fields } = proto;
-  return Object.assign(new HasBody(new Body(body)), fields, {
+  return readable(proto, {
     state: word(pb.DispatchState, proto.state),
     provenance: provenance(proto.provenance),
     reports: proto.reports.map(message),
     effects: proto.effects.map(effectRecord),
-    proto,
-  }) as object as Outcome;
+  }) as Outcome;
 }
 
 /** What has become of a message so far. A receipt is never an answer: only its `outcome` is. */
@@ -170,6 +169,13 @@ export type DispatchLike = string | { readonly dispatch: string };
 
 export function dispatchId(subject: DispatchLike): string {
   return typeof subject === "string" ? subject : subject.dispatch;
+}
+
+/** `proto` is not enumerable, since its big integers would break `JSON.stringify`. */
+function readable(proto: pb.Message | pb.Outcome, changed: object): HasBody {
+  const { body, ...fields } = proto;
+  const view = Object.assign(new HasBody(new Body(body)), fields, changed);
+  return Object.defineProperty(view, "proto", { value: proto });
 }
 
 function date(microseconds: bigint): Date | undefined {
