@@ -5,6 +5,7 @@ import concurrent.futures
 import contextlib
 import logging
 import sys
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 import psycopg
@@ -27,7 +28,8 @@ logger = logging.getLogger(__name__)
 _RETRY_SECONDS = 3.0
 _CENSUS_SECONDS = 3.0
 _FOLLOWER_END_SECONDS = 2.0
-_SWEEP_SECONDS = (1.0, 3_600.0)
+_LONGEST_SWEEP_SECONDS = 3_600.0
+_LOOK_SECONDS = 1.0
 
 
 class Sidework:
@@ -36,6 +38,7 @@ class Sidework:
         self._server, self._writers, self._url = server, server.writers, url
         self._traces, self._metrics = settings.configured("traces"), settings.configured("metrics")
         self._database = Database(url, 2)
+        self._sweep_at: dict[int, float] = {}
 
     @contextlib.asynccontextmanager
     async def running(self, metrics_listen: str | None, retention: float | None) -> AsyncIterator[str | None]:
@@ -65,11 +68,14 @@ class Sidework:
         ]
 
     async def _sweep(self, retention: float) -> float:
+        """A namespace is swept as soon as it is here, or a server that restarts often would never sweep."""
+        period = min(retention / 10, _LONGEST_SWEEP_SECONDS)
         for scope in self._scopes("retention"):
-            # A namespace that is moving or reloading is swept next time.
-            with contextlib.suppress(Refusal):
-                await erasure.retain(scope, retention)
-        return min(max(retention / 10, _SWEEP_SECONDS[0]), _SWEEP_SECONDS[1])
+            if time.monotonic() >= self._sweep_at.get(scope.writer.id, 0):
+                with contextlib.suppress(Refusal):  # It is moving or reloading, and stays due.
+                    await erasure.retain(scope, retention)
+                    self._sweep_at[scope.writer.id] = time.monotonic() + period
+        return _LOOK_SECONDS
 
     async def _follow(self) -> float:
         follower = await asyncio.create_subprocess_exec(

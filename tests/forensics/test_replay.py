@@ -231,6 +231,7 @@ def test_a_damaged_export_is_refused_with_its_cause_before_anything_is_written(p
     export, empty = tmp_path / "export", played.server.new_namespace()
     cli(played, "log", "--export", export)
     whole, [page] = export.read_bytes(), exports.read(export)
+    exports.write(tmp_path / "odd", [type(page)(namespace="x", tag="no hex")])
     del page.events[-1]
     exports.write(tmp_path / "short", [page])
     for content, cause in {
@@ -240,6 +241,7 @@ def test_a_damaged_export_is_refused_with_its_cause_before_anything_is_written(p
         whole[:-8] + bytes(8): "damaged or cut short",
         whole[:900] + bytes(20) + whole[920:]: "damaged or cut short",
         gzip.compress(b"turnkeeper export 2\n"): "needs a later Turnkeeper",
+        (tmp_path / "odd").read_bytes(): "no server gave",
         (tmp_path / "short").read_bytes(): f"Event {page.head} is missing",
     }.items():
         export.write_bytes(content)

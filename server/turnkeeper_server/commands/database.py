@@ -30,6 +30,19 @@ def chosen_namespace(given: str | None, otherwise: str = "default") -> str:
 
 
 @contextmanager
+def scratch_room() -> Iterator[ExitStack]:
+    import sqlite3
+
+    try:
+        with ExitStack() as stack:
+            yield stack
+    except sqlite3.OperationalError as error:
+        raise TurnkeeperError(
+            f"Cannot use a temporary file ({error}). Set SQLITE_TMPDIR to a folder with more room."
+        ) from None
+
+
+@contextmanager
 def connected(url: str | None, *, migrate: bool = False, create: bool = False) -> Iterator["Connection"]:
     import psycopg
 

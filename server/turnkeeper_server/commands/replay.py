@@ -1,6 +1,5 @@
 """`turnkeeper replay`. Its imports are late, so that `turnkeeper --help` does not load the server."""
 
-from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +10,7 @@ from turnkeeper.cli.invocation import command
 from turnkeeper.cli.moments import MOMENT, Moment, clock, progress
 from turnkeeper.cli.terminal import print_json, print_table, show
 
-from .database import chosen_namespace, connected, database_options, stored_log
+from .database import chosen_namespace, connected, database_options, scratch_room, stored_log
 
 if TYPE_CHECKING:
     from turnkeeper.v1.forensics_pb2 import Replayed
@@ -62,7 +61,7 @@ def replay(
         if misuse:
             raise click.UsageError(problem)
     try:
-        with ExitStack() as stack:
+        with scratch_room() as stack:
             if export:
                 log: Log = ExportedLog(export)
             else:

@@ -1,6 +1,5 @@
 """`turnkeeper verify`."""
 
-from contextlib import ExitStack
 from pathlib import Path
 
 import click
@@ -9,7 +8,7 @@ from turnkeeper.cli.invocation import FAILED, command
 from turnkeeper.cli.moments import progress
 from turnkeeper.cli.terminal import print_json, show
 
-from .database import chosen_namespace, connected, database_options, stored_log
+from .database import chosen_namespace, connected, database_options, scratch_room, stored_log
 
 
 @command()
@@ -25,7 +24,7 @@ def verify(export: Path | None, database_url: str | None, namespace: str | None,
     from ..replay import verify as checks
     from ..replay.logs import Difference, ExportedLog, Log
 
-    with ExitStack() as stack:
+    with scratch_room() as stack:
         if export:
             log: Log = ExportedLog(export)
         else:

@@ -1,5 +1,6 @@
 """A namespace's log, in a database or in an export file."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -13,6 +14,8 @@ from ..core import topics
 from ..store import direct, log
 from .scratch import scratch_database
 
+_TAG = re.compile("[0-9a-f]{16}")
+
 
 class Difference(Exception):
     """The log, or what is stored beside it, is not as it must be."""
@@ -21,6 +24,12 @@ class Difference(Exception):
 def missing(first: int, last: int) -> Difference:
     which = f"Event {first} is" if first >= last else f"Events {first} to {last} are"
     return Difference(f"{which} missing from the log.")
+
+
+def inapplicable(event: ev.Event) -> Difference:
+    if (kind := event.WhichOneof("kind")) is None:
+        return Difference(f"Event {event.position} is of a kind that needs a later Turnkeeper.")
+    return Difference(f"Event {event.position} ({kind}) does not follow from the events before it.")
 
 
 class Log(ABC):
@@ -91,6 +100,11 @@ class ExportedLog(Log):
         )
         for page in exports.read(path):
             self.name, self.tag, self._head = page.namespace, page.tag, page.head
+            with_bodies = {
+                e.position for e in page.events if e.HasField("body_size") and e.position <= page.head
+            }
+            if not (_TAG.fullmatch(page.tag) and page.head >= 0 and with_bodies.issuperset(page.bodies)):
+                raise exports.BadExport(f"{path} has a page that no server gave. Make a new export.")
             for last, data, filed in log.pack(with_kinds(page.events)):
                 copy.execute("insert or replace into events values (?, ?)", (last, data))
                 copy.executemany("insert or ignore into topics values (?, ?)", [(t, last) for t in filed])

@@ -8,12 +8,12 @@ from turnkeeper.v1 import forensics_pb2
 from turnkeeper.v1 import types_pb2 as pb
 
 from ..core import ids, inheritance, views
-from ..core.evolve import UnknownEvent, evolve
+from ..core.evolve import evolve
 from ..core.rows import Effect
 from ..core.state import Caller, State, Ticket
 from ..core.tables import Cold
 from ..store import log as stored_log
-from .logs import Difference, Log, with_kinds
+from .logs import Log, inapplicable, with_kinds
 from .scratch import scratch_database
 
 _CACHED_ROWS = 8_000
@@ -40,13 +40,7 @@ class Replica:
             for observe in observers:
                 observe(events)
             for event in events:
-                try:
-                    evolve(state, event)
-                except Cold as cold:
-                    self._fetch(cold.keys)
-                    self._retry(event)
-                except (UnknownEvent, AssertionError, KeyError) as error:
-                    raise _inapplicable(event, error) from error
+                self._apply(event)
             state.now = events[-1].at
             if state.position - looked_at > _EVENTS_BETWEEN_LOOKS:
                 looked_at = state.position
@@ -56,15 +50,15 @@ class Replica:
                     self._evict_at_rows = _CACHED_ROWS + 2 * state.size()
         self._save()
 
-    def _retry(self, event: ev.Event) -> None:
+    def _apply(self, event: ev.Event) -> None:
         while True:
             try:
                 evolve(self.state, event)
                 return
             except Cold as cold:
                 self._fetch(cold.keys)
-            except (AssertionError, KeyError) as error:
-                raise _inapplicable(event, error) from error
+            except Exception as error:
+                raise inapplicable(event) from error
 
     def _save(self) -> None:
         for changed in self.state.take_changes():
@@ -129,11 +123,3 @@ class Replica:
         for _, effect in sorted(effects.items()):
             views.effect(view.effects.add(), effect)
         return view
-
-
-def _inapplicable(event: ev.Event, error: Exception) -> Difference:
-    if isinstance(error, UnknownEvent):
-        return Difference(f"Event {event.position} is of a kind that needs a later Turnkeeper.")
-    return Difference(
-        f"Event {event.position} ({event.WhichOneof('kind')}) does not follow from the events before it."
-    )

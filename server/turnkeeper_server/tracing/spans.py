@@ -13,6 +13,7 @@ from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import types_pb2 as pb
 
 from ..core import ids
+from ..replay.logs import inapplicable
 from ..why.words import word
 from . import conventions as names
 from .subjects import NOTES, Recall, Subject, Subjects, attributes, labels, repeated
@@ -52,26 +53,30 @@ class Tracer:
         return taken
 
     def trace(self, events: Iterable[ev.Event]) -> None:
-        subjects, makers = self._subjects, self._makers
         for event in events:
-            kind = event.WhichOneof("kind")
-            if kind == "admitted":
-                self._send(subjects.admit(event), event)
-            elif kind == "refused":
-                self._refusal(event)
-            elif kind == "noted":
-                self._note(event)
-            elif kind == "finished" and event.finished.state == pb.DISPATCH_STATE_COMPLETED:
-                pass  # Its run's span says so.
-            elif (kind in makers or kind in NOTES) and (
-                subject := subjects.of(event.dispatch, event.position)
-            ):
-                if make := makers.get(kind):
-                    make(subject, event)
-                if note := NOTES.get(kind):
-                    note(subject, event)
-                if kind == "run_started":
-                    self._start(subject, event)
+            try:
+                self._trace(event)
+            except (KeyError, ValueError, OverflowError) as error:
+                raise inapplicable(event) from error
+
+    def _trace(self, event: ev.Event) -> None:
+        kind = event.WhichOneof("kind")
+        make, note = self._makers.get(kind), NOTES.get(kind)
+        if kind == "admitted":
+            self._send(self._subjects.admit(event), event)
+        elif kind == "refused":
+            self._refusal(event)
+        elif kind == "noted":
+            self._note(event)
+        elif kind == "finished" and event.finished.state == pb.DISPATCH_STATE_COMPLETED:
+            pass  # Its run's span says so.
+        elif (make or note) and (subject := self._subjects.of(event.dispatch, event.position)):
+            if make:
+                make(subject, event)
+            if note:
+                note(subject, event)
+            if kind == "run_started":
+                self._start(subject, event)
 
     def _add(
         self, name: str, trace: bytes, serial: int, parent: bytes, began: int, ended: int, facts: bytes
