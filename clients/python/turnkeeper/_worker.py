@@ -149,7 +149,7 @@ class Worker:
             error = raised
             if self._line.closed:
                 return
-            if not run._stop_reason and not isinstance(raised, Retry):
+            if not run.stop_reason and not isinstance(raised, Retry):
                 log.exception("Run %s of %s failed.", grant.id, grant.agent)
         finally:
             if attached is not None:
