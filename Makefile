@@ -45,6 +45,7 @@ lint: $(VENV) $(GENERATOR) lint-clients ## Check style, types, imports, the prot
 	$(BIN)/buf format --diff --exit-code
 	$(if $(RELEASED_COMMIT),$(BIN)/buf breaking --against '.git#ref=$(RELEASED_COMMIT)')
 	.tools/generator/bin/python scripts/generate.py --check
+	$(BIN)/python scripts/api_page.py --check
 
 lint-clients: $(VENV) $(NODE_MODULES) $(STATICCHECK) | go
 	$(BIOME) --error-on-warnings
@@ -69,9 +70,10 @@ faults: $(VENV) ## Run the fault suite; ARGS="--faults 1000" makes it long
 runtimes: $(VENV) ## Test the adapters in the real QwenPaw and OpenClaw; pass pytest's options in ARGS
 	$(BIN)/python -m runtimes $(ARGS)
 
-generate: $(VENV) $(GENERATOR) $(NODE_MODULES) | go ## Write each language's messages from the proto
+generate: $(VENV) $(GENERATOR) $(NODE_MODULES) | go ## Write each language's messages, and docs/api.md, from the proto
 	.tools/generator/bin/python scripts/generate.py
 	$(BIN)/python scripts/generate_clients.py
+	$(BIN)/python scripts/api_page.py
 
 lock: $(UV) ## Pin and install new dependencies; ARGS=--upgrade also moves the old pins
 	$(COMPILE) pyproject.toml --all-extras --group dev --output-file requirements/dev.txt $(ARGS)

@@ -3,9 +3,11 @@
 import json
 from collections import defaultdict
 from collections.abc import Mapping
+from pathlib import Path
 
 import click
 
+from bench.chart import bars
 from bench.measure import Measurement, measure
 from bench.report import hardware, medians, print_table
 from bench.systems import SYSTEMS
@@ -33,7 +35,8 @@ def _items(text: str) -> list[str]:
 @click.option("--callers", "loads", default="1,64,512", callback=_loads, help="The loads to measure.")
 @click.option("--seconds", default=4.0, type=click.FloatRange(min=0), help="For each measurement.")
 @click.option("--rounds", default=3, type=click.IntRange(min=1), help="Figures are medians over these.")
-def main(systems: list[str], loads: list[int], seconds: float, rounds: int) -> None:
+@click.option("--chart", type=click.Path(dir_okay=False, path_type=Path), help="Also draw this SVG.")
+def main(systems: list[str], loads: list[int], seconds: float, rounds: int, chart: Path | None) -> None:
     """Time the guarded turn: a keyed send of 256 bytes, one owner taking it, an effect's intent and
     result, completion, and the reply. Every step is durable. Each caller has its own agent and session,
     and makes one turn at a time.
@@ -56,8 +59,11 @@ def main(systems: list[str], loads: list[int], seconds: float, rounds: int) -> N
 
     print("; ".join(f"{name} {version}" for name, version in versions.items()))
     _print_tables(measured, f"median of {rounds} x {seconds:g} s")
+    speeds = {case: medians([m.speed for m in each]) for case, each in measured.items()}
+    if chart:
+        chart.write_text(bars({n: {name: speeds[name, n]["turns/s"] for name in systems} for n in loads}))
     print()
-    print(json.dumps(ratios({case: medians([m.speed for m in each]) for case, each in measured.items()})))
+    print(json.dumps(ratios(speeds)))
 
 
 def _print_tables(measured: Mapping[Case, list[Measurement]], method: str) -> None:

@@ -1,4 +1,4 @@
-"""Each example in the pages of the SDK and the command line prints what the page says."""
+"""Each example in the introductory pages prints what the page says."""
 
 import re
 import subprocess
@@ -11,7 +11,7 @@ DOCS = Path(__file__).parents[2] / "docs"
 INTERPRETERS = {"python": [sys.executable, "-c"], "sh": ["sh", "-ec"]}
 EXAMPLES = [
     pytest.param(*example, id=f"{page}-{number}")
-    for page in ("python.md", "cli.md")
+    for page in ("../README.md", "concepts.md", "python.md", "cli.md")
     for number, example in enumerate(
         re.findall(r"```(python|sh)\n(.*?)```\n(?:```text\n(.*?)```)?", (DOCS / page).read_text(), re.S)
     )
