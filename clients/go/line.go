@@ -54,6 +54,10 @@ func newLine(e *endpoint) (*line, error) {
 	l := &line{endpoint: e, idPrefix: rand.Text()[:20]}
 	l.open, l.shut = context.WithCancel(context.Background())
 	l.ids.Store(1 << 32) // Of one width, so that ids sort by age.
+	pings := keepalive.ClientParameters{Time: 20 * time.Second, Timeout: 10 * time.Second, PermitWithoutStream: true}
+	if len(e.addresses) > 1 { // With another to turn to, a frozen server is given up as soon as grpc-go allows.
+		pings.Time, pings.Timeout = 10*time.Second, 3*time.Second
+	}
 	for _, address := range e.addresses {
 		security, target := credentials.NewTLS(e.tls), "passthrough:///"+address
 		if e.tls == nil && isLoopback(address) {
@@ -66,9 +70,7 @@ func newLine(e *endpoint) (*line, error) {
 			grpc.WithTransportCredentials(security),
 			grpc.WithNoProxy(), // A proxy from the environment would see the key.
 			grpc.WithDisableRetry(),
-			grpc.WithKeepaliveParams(keepalive.ClientParameters{
-				Time: 20 * time.Second, Timeout: 10 * time.Second, PermitWithoutStream: true,
-			}),
+			grpc.WithKeepaliveParams(pings),
 			grpc.WithConnectParams(grpc.ConnectParams{
 				Backoff: backoff.Config{
 					BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 500 * time.Millisecond,

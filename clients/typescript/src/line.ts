@@ -46,6 +46,9 @@ const CHANNEL_OPTIONS: grpc.ChannelOptions = {
   "grpc.use_local_subchannel_pool": 1,
 };
 
+/** With another address to turn to, a frozen server is given up well within a lease. */
+const IMPATIENT: grpc.ChannelOptions = { "grpc.keepalive_time_ms": 2000, "grpc.keepalive_timeout_ms": 3000 };
+
 export type Method<I extends DescMessage, O extends DescMessage> = DescMethod & { input: I; output: O };
 export type Signals = readonly (AbortSignal | undefined)[];
 
@@ -75,13 +78,14 @@ export class Line {
 
   constructor(readonly endpoint: Endpoint) {
     const [ca, key, cert] = endpoint.pems.map((pem) => (pem ? Buffer.from(pem) : null));
+    const options = { ...CHANNEL_OPTIONS, ...(endpoint.addresses.length > 1 && IMPATIENT) };
     this.#servers = endpoint.addresses.map((address) => {
       const plaintext = isLoopback(address) && !ca && !cert;
       const credentials = plaintext
         ? grpc.credentials.createInsecure()
         : grpc.credentials.createSsl(ca, key, cert);
       const target = address.startsWith("unix:") ? address : `dns:${address}`;
-      return { address, client: new grpc.Client(target, credentials, CHANNEL_OPTIONS) };
+      return { address, client: new grpc.Client(target, credentials, options) };
     });
   }
 
