@@ -12,6 +12,7 @@ SECRET = "the-secret-words"
 @pytest.fixture
 def run(client):
     with client.enter("billing", SECRET) as run:
+        run.acknowledge(run.dispatch)  # Or the SDK does so later, and the log moves.
         run.progress(SECRET)
         run.finish_effect(run.begin_effect("refund", target="payments"), "unknown", SECRET)
         yield run

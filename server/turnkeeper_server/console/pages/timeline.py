@@ -8,7 +8,7 @@ import turnkeeper
 from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import views_pb2
 
-from ..activity import Activity, Trail
+from ..activity import Activity, Span, Trail
 from ..picture import Picture
 from ..visit import Page, Visit
 from ..wording import dispatch_of, size
@@ -16,7 +16,8 @@ from .sessions import one_session
 
 _DISPATCHES = 50
 _LIVE = 20
-_SCANNED_EVENTS = 500
+# By kind of topic: about as many events as a page of dispatches has there. Each may cost the server a row.
+_SCANNED_EVENTS = {"": 500, "session": _DISPATCHES + 3, "root": _DISPATCHES + 1, "target": 100}
 _DRAWN_EVENTS = 2000
 _REFUSALS = 50
 
@@ -30,8 +31,11 @@ class Window:
     # When the picture ends, if its dispatches have more events than it can hold.
     cut_at: int
 
+    def holds(self, target: str) -> list[Span]:
+        return [span for span in self.activity.spans if span.lane == ("target", target)]
 
-def _choose(events: Sequence[ev.Event]) -> tuple[list[str], int]:
+
+def _choose(events: Sequence[ev.Event], asked: int) -> tuple[list[str], int]:
     """The dispatches that the first of these events are about, and the last position that was taken."""
     ids: dict[str, None] = {}
     taken = 0
@@ -41,12 +45,13 @@ def _choose(events: Sequence[ev.Event]) -> tuple[list[str], int]:
                 return list(ids), taken
             ids[id] = None
         taken = event.position
-    return list(ids), taken if len(events) == _SCANNED_EVENTS else 0
+    return list(ids), taken if len(events) == asked else 0
 
 
 async def _latest(visit: Visit, topic: str = "") -> tuple[list[str], int, int]:
-    page = await visit.events(_SCANNED_EVENTS, topic=topic, newest_first=True, before=visit.number("before"))
-    return *_choose(page.events), page.head
+    asked = _SCANNED_EVENTS[topic.partition(":")[0]]
+    page = await visit.events(asked, topic=topic, newest_first=True, before=visit.number("before"))
+    return *_choose(page.events, asked), page.head
 
 
 async def _live(visit: Visit, most: int, root: str = "") -> Sequence[views_pb2.Dispatch]:
@@ -104,9 +109,11 @@ async def target(visit: Visit) -> Page:
     if not (name := unicodedata.normalize("NFC", visit["name"].strip())):
         raise turnkeeper.Invalid("This address names no target.")
     ids, older, _ = await _latest(visit, f"target:{name}")
-    live = await _live(visit, 1000)
-    ids += [d.receipt.dispatch for d in live if any(hold.target == name for hold in d.run.holds)]
     window = await _window(visit, ids, older)
-    holds = [span for span in window.activity.spans if span.lane == ("target", name)]
+    if older and not window.holds(name):  # A long queue for it has pushed its holder off the page.
+        live = await _live(visit, 1000)
+        ids += [d.receipt.dispatch for d in live if any(hold.target == name for hold in d.run.holds)]
+        window = await _window(visit, ids, older)
+    holds = window.holds(name)
     marks = [mark for mark in window.activity.marks if mark.lane == ("target", name)]
     return Page("target.html", {"window": window, "name": name, "holds": holds[::-1], "marks": marks})
