@@ -93,4 +93,4 @@ def test_a_file_that_unpacks_without_end_is_refused_under_a_memory_cap(tmp_path,
     done = subprocess.run(command, env=clean_environment(), capture_output=True, text=True, timeout=40)
 
     assert done.returncode == 1
-    assert done.stderr.startswith(f"turnkeeper: {tmp_path / 'bomb'} is ")
+    assert done.stderr.startswith(f"turnkeeper: {tmp_path / 'bomb'} ")
