@@ -91,9 +91,8 @@ class Model(ThreadingHTTPServer):
         for remembered in self.scripts, self.requests, self.most_at_once:
             remembered.clear()
 
-    def quiet_for(self, seconds, but=0):
-        """Whether it has been idle for so long, but for this many answers that a script holds back."""
-        return self._thinking.total() == but and time.monotonic() - self.last_asked > seconds
+    def quiet_for(self, seconds):
+        return not self._thinking.total() and time.monotonic() - self.last_asked > seconds
 
     def answer(self, body):
         if not body.get("tools"):

@@ -54,9 +54,10 @@ def on(words, script, otherwise="Noted."):
     return lambda request: script(request) if words in request.prompt else otherwise
 
 
-def settle(host, keeper=None):
-    """OpenClaw's loop goes on after the person has their answer, and says nothing when it is over."""
-    until(lambda: host.model.quiet_for(15) and not (keeper and keeper.dispatches(running=True)), PATIENCE)
+def settle(host, keeper=None, last_word="ANNOUNCE_SKIP"):
+    """OpenClaw's loop goes on after the person has their answer. Its log shows the last step."""
+    until(lambda: re.search(f":{host.session} run=.* {last_word}", host.log.read_text()), PATIENCE)
+    until(lambda: not (keeper and keeper.dispatches(running=True)), PATIENCE)
 
 
 def times_told(host, agent, words):
@@ -72,7 +73,7 @@ def echo(host):
     host.model.scripts["planner"] = on(
         "Find out", doing(send(host, "Which port?", timeoutSeconds=PATIENCE), "Thanks."), "Thanks."
     )
-    host.model.scripts["researcher"] = lambda request: "Port 7411."
+    host.model.scripts["researcher"] = on("announce step", doing("ANNOUNCE_SKIP"), "Port 7411.")
     host.say("planner", "Find out.")
     settle(host)
     turns = {agent: len(host.model.turns(agent)) for agent in AGENTS}
@@ -148,7 +149,7 @@ def test_two_sessions_of_one_agent_take_turns(claw, keeper, gate):
     claw.model.scripts["planner"] = lambda request: gate.wait(PATIENCE) and "Done."
     with ThreadPoolExecutor() as people:
         answers = [people.submit(claw.say, "planner", "Work.", uuid.uuid4().hex) for _ in range(2)]
-        until(lambda: len(keeper.dispatches("planner")) == 2 and claw.model.quiet_for(20, but=1), PATIENCE)
+        until(lambda: len(keeper.dispatches("planner")) == 2 and claw.model.requests, PATIENCE)
         gate.set()
 
     assert [answer.result() for answer in answers] == ["Done.", "Done."]
@@ -185,8 +186,7 @@ def test_a_person_in_the_control_ui_gets_a_run_and_no_echo(claw, keeper):
     )
     claw.model.scripts["researcher"] = lambda request: "Port 7411."
     claw.chat("planner", "Find out.")
-    until(lambda: len(claw.model.asked("planner")) == 2, PATIENCE)
-    settle(claw, keeper)
+    settle(claw, keeper, last_word="REPLY_SKIP")
 
     [turn] = [d for d in in_session(claw, keeper, "planner") if d.message.body.data == b"Find out."]
     assert turnkeeper.Message(turn.message).provenance.kind == "user"

@@ -72,7 +72,12 @@ def shadow_instances(host):
     host.model.scripts.update(builder=builder, programmer=programmer)
     host.say("builder", "Report on your work.")
     reported.set()
-    until(lambda: len(read) == len(REPORTS) and handed_out and host.model.quiet_for(10), PATIENCE)
+    until(lambda: len(read) == len(REPORTS), PATIENCE)
+    if host.namespace:
+        with host.namespace.connect_sync() as keeper:
+            until(lambda: not keeper.dispatches(), PATIENCE)
+    else:
+        until(lambda: len(handed_out) >= len(REPORTS), PATIENCE)
     return read, {
         "programmer's sessions": len(host.chats("programmer")),
         "programmer's runs at once": host.model.most_at_once["programmer"],
@@ -194,7 +199,7 @@ def test_closing_a_persons_session_stops_that_run_too(paw, keeper, gate):
         assert "Too late" not in answer.result()
 
 
-def test_an_answer_that_misses_the_timeout_arrives_later_once(paw, gate):
+def test_an_answer_that_misses_the_timeout_arrives_later_once(paw, keeper, gate):
     def builder(request):
         asks = doing(call("chat_with_agent", to_agent="programmer", text="Slow question.", timeout=1))
         return "Got it." if "Slow answer." in request.prompt else asks(request)
@@ -204,7 +209,7 @@ def test_an_answer_that_misses_the_timeout_arrives_later_once(paw, gate):
     )
     assert "not its answer" in paw.say("builder", "Ask.")
     gate.set()
-    until(lambda: len(paw.model.turns("builder")) == 2 and paw.model.quiet_for(3), PATIENCE)
+    until(lambda: not keeper.dispatches(), PATIENCE)
 
     woken = paw.model.asked("builder")[-1]
     assert sum("Slow answer." in text for text in woken.told) == 1
