@@ -96,3 +96,17 @@ def test_only_one_slot_is_kept_for_work_that_has_been_passed_too_often(core):
     assert core.why("needs a slot") == ["reserved"]
     filler.complete()
     assert core.states("needs both", "needs a slot") == ["pending", "running"]
+
+
+def test_claims_stay_reserved_while_the_passed_works_worker_is_between_two_polls(core):
+    core.worker("small", max_live=9)
+    big = core.worker("big")
+    running = [core.start("small", target, targets=[target], fork=True) for target in "xy"]
+    core.send("big", "needs both", targets=["x", "y"])
+    for number in range(4):
+        core.send("small", str(number), targets=["xy"[number % 2]], fork=True)
+        running.pop(0).complete()
+        running += core.runs(str(number))
+    big.freeze()
+    core.send("small", "later", fork=True)
+    assert core.why("3") == ["reserved"]

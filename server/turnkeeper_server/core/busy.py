@@ -70,7 +70,9 @@ def require_idle(
     if occupants := _occupants(state, unborn, descendants_too):
         other = occupants[0].id
         problem = f"Session {unborn.session} is busy with {listed(map(_described, occupants[:6]))}."
-    elif block := next((b for b in claims.blockers(state, unborn) if _is_lasting(state, unborn, b)), None):
+    elif block := next(
+        (b for b in claims.blockers(state, unborn) if claims.is_lasting(state, unborn, b)), None
+    ):
         other = next(iter(block.others), "")
         problem = f"This could not start now. {views.blocker(unborn, block).message}"
     else:
@@ -87,11 +89,3 @@ def require_idle(
 def _described(d: Dispatch) -> str:
     state = "stopping" if d.finished else STATE_NAMES[d.state]
     return f"{d.id} of {quoted(d.agent)} ({state}, from {quoted(d.source_agent or d.key_name)})"
-
-
-def _is_lasting(state: State, d: Dispatch, block: claims.Block) -> bool:
-    """A worker that has capacity but is between two Polls is not busy."""
-    if block.kind != pb.BLOCKER_KIND_WORKERS_BUSY:
-        return True
-    leases = state.servers.of(d.agent).values()
-    return all(0 < lease.capacity <= len(state.live.working.of(lease.id)) for lease in leases)

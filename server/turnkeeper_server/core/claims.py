@@ -92,3 +92,11 @@ def has_room(state: State, claim: Claim) -> bool:
     if free_slots <= 0:
         return False
     return kind == SLOT or workers.with_room(state, name) is not None
+
+
+def is_lasting(state: State, d: Dispatch, block: Block) -> bool:
+    """A worker that has capacity but is between two Polls is not busy."""
+    if block.kind != pb.BLOCKER_KIND_WORKERS_BUSY:
+        return True
+    leases = state.servers.of(d.agent).values()
+    return all(0 < lease.capacity <= len(state.live.working.of(lease.id)) for lease in leases)

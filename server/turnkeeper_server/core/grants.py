@@ -147,6 +147,7 @@ def _will_start(state: State, d: Dispatch) -> bool:
     return all(
         block.kind in passing and not any(map(state.live.is_blocked, block.others))
         for block in claims.blockers(state, d)
+        if claims.is_lasting(state, d, block)
     )
 
 
