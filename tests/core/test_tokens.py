@@ -81,3 +81,13 @@ def test_a_token_is_in_no_event_error_or_listing(core):
         run.check()
     signature = run.token.rpartition(":")[2]
     assert not any(signature in str(message) for message in (*shown, refusal, *core.writer.store.log))
+
+
+def test_an_acknowledge_that_crosses_its_own_runs_complete_is_refused_but_raises_no_alarm(core):
+    core.worker("a")
+    run = core.start("a", "A")
+    run.complete()
+    core.log()
+    with refused("stale_token"):
+        run.acknowledge("A")
+    assert core.log() == []

@@ -103,6 +103,13 @@ def _complete_guest(
     return api.CompleteResponse(state=guest.state)
 
 
+def _has_completed(d: Dispatch, run: str) -> bool:
+    """Whether this run ended by its own Complete."""
+    if d.run and d.run.id == run:
+        return d.run.end in (pb.RUN_END_RETURNED, pb.RUN_END_FAILED)
+    return run == d.returned_run
+
+
 def _complete_late(
     state: State, id: str, request: api.CompleteRequest, body: limits.Body | None
 ) -> api.CompleteResponse:
@@ -110,7 +117,7 @@ def _complete_late(
     if d is None:
         return api.CompleteResponse(late=True)
     run = d.run if d.run and d.run.id == id else None
-    if id == d.returned_run or (run and run.end in (pb.RUN_END_RETURNED, pb.RUN_END_FAILED)):
+    if _has_completed(d, id):
         return api.CompleteResponse(state=d.state)
     if (body or not request.failed) and state.repeats.count(id, "late") == 1:
         state.emit(ev.Event(dispatch=d.id, late_result=ev.LateResult(run=id, failed=request.failed)), body)
@@ -162,6 +169,10 @@ def conclude_entered(state: State, d: Dispatch) -> None:
 
 
 def acknowledge(state: State, ticket: Ticket, request: api.AcknowledgeRequest) -> api.AcknowledgeResponse:
+    id = credentials.named_run(state, request.token)
+    if (d := state.dispatches[ids.dispatch_of(id)]) and _has_completed(d, id):
+        # It crossed its own run's Complete. Logged, that would look like a stale run at work.
+        raise credentials.stale(state, id)
     _acknowledge(state, *credentials.live_run(state, request.token), request.dispatches)
     return api.AcknowledgeResponse()
 
