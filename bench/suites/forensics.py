@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -18,7 +19,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 import turnkeeper.sync
 from bench import long_log
 from bench.measure import measure
-from bench.processes import HOST, scratch_folder
+from bench.processes import HOST, cpu_seconds, scratch_folder
 from bench.report import hardware, medians, print_table
 from bench.server import TURNKEEPER, Server, running_turnkeeper
 from bench.systems import SYSTEMS, served_by
@@ -29,7 +30,7 @@ Row = dict[str, str | float]
 
 _PARTS = ("why", "replay", "verify", "traces")
 _SAMPLES = 15
-_SPANS_PER_TURN = 4
+_TRACED = ("admitted", "run_started", "effect_ended", "run_ended")
 
 
 @click.command(context_settings={"show_default": True})
@@ -76,7 +77,7 @@ def _on_long_log(server: Server, parts: set[str]) -> dict[str, float]:
             time.sleep(1)
         print(f"\nThe index of names was ready {time.perf_counter() - began:.0f} s after the server.")
         if "why" in parts:
-            rows = [_time_why(keeper, *case) for case in _questions(keeper, head)]
+            rows = [_time_why(server, keeper, *case) for case in _questions(keeper, head)]
             print_table(
                 f"Why on {head:,} events, as an SDK sees it ({_SAMPLES} questions of each kind)", rows
             )
@@ -114,8 +115,10 @@ def _questions(keeper: turnkeeper.sync.Keeper, head: int) -> list[tuple[str, lis
     ]
 
 
-def _time_why(keeper: turnkeeper.sync.Keeper, kind: str, texts: list[str], exists: bool) -> Row:
-    times, steps = [], []
+def _time_why(
+    server: Server, keeper: turnkeeper.sync.Keeper, kind: str, texts: list[str], exists: bool
+) -> Row:
+    times, steps, spent = [], [], -sum(cpu_seconds(server.roles).values())
     for text in texts:
         began = time.perf_counter()
         story = keeper.call(WhyRequest(text=text))
@@ -123,7 +126,14 @@ def _time_why(keeper: turnkeeper.sync.Keeper, kind: str, texts: list[str], exist
         steps.append(len(story.steps))
         if bool(story.steps) != exists or story.unsearched:
             raise click.ClickException(f"Why gave a wrong answer for {text!r}.")
-    return {"text": kind, "p50 ms": statistics.median(times), "max ms": max(times), "steps": max(steps)}
+    spent += sum(cpu_seconds(server.roles).values())
+    return {
+        "text": kind,
+        "p50 ms": statistics.median(times),
+        "max ms": max(times),
+        "CPU ms": spent / len(texts) * 1000,
+        "steps": max(steps),
+    }
 
 
 def _time_command(server: Server, *arguments: str) -> Row:
@@ -190,9 +200,9 @@ def _traced_round(callers: int, seconds: float) -> dict[str, float]:
             while keeper.call(GetStatisticsRequest()).follower_lag:
                 time.sleep(0.01)
             late = max(0.0, collector.heard_at - last.at / 1e6)
-            # Apart from six events for each turn, the log has two for each caller's agent and session.
-            if collector.spans != _SPANS_PER_TURN * (last.position - 2 * callers) // 6:
-                raise click.ClickException(f"{collector.spans} spans came of {last.position} events.")
+            kinds = Counter(event.WhichOneof("kind") for event in keeper.events())
+            if collector.spans < (due := sum(kinds[kind] for kind in _TRACED)):
+                raise click.ClickException(f"Only {collector.spans} of {due} spans arrived.")
     rate = measured.speed["turns/s"]
     return {
         "turns/s": rate * seconds / (seconds + late) if seconds else rate,

@@ -23,7 +23,7 @@ select key from turnkeeper.projections
 where namespace = $1::integer and open and key > 'agent:' and key < 'agent;' order by key limit 1000"""
 _SEARCH = """
 select after, last, strpos(text, $4) > 0 as whole from turnkeeper.names
-where namespace = $1::integer and ids = $2 and strpos(text, $3) > 0
+where namespace = $1::integer and ids = $2 and after >= $6::bigint and strpos(text, $3) > 0
 order by whole desc, after desc limit $5"""
 
 
@@ -37,10 +37,10 @@ async def add(database: Database, namespace: int, after: int, last: int, names: 
 
 
 async def blocks(
-    database: Database, namespace: int, ids: bool, part: str, whole: str, limit: int
+    database: Database, namespace: int, ids: bool, part: str, whole: str, limit: int, start: int
 ) -> list[tuple[int, int, bool]]:
     """The blocks that hold `part`, as (after, last, holds `whole`): first those that do, then the newest."""
-    return await database.query(_SEARCH, namespace, ids, part, whole, limit, prepare=False)
+    return await database.query(_SEARCH, namespace, ids, part, whole, limit, start, prepare=False)
 
 
 async def agents(database: Database, namespace: int) -> list[str]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import forensics_pb2 as api
@@ -17,6 +18,7 @@ from .index import BLOCK_EVENTS, Mention, folded
 MATCHES = 50
 _BLOCKS_READ = 6
 _TAIL_EVENTS = 4 * BLOCK_EVENTS
+_RECENT_EVENTS = 100 * BLOCK_EVENTS
 _PART_OF_ID = re.compile(r"([ds]?_)?([0-9a-f]{3,13})(\.[0-9a-f]+)?")
 _TRACE = re.compile(r"(?:00-)?([0-9a-f]{32})(?:-[0-9a-f]{16}-[0-9a-f]{2})?")
 _FENCE = re.compile(r"[0-9]{16}")
@@ -39,7 +41,7 @@ class Search:
         # Its own copy of the stored rows, so that the writer never waits for history.
         self.rows = Projection()
         self.cut_short = False
-        self.unsearched = 0
+        self.unsearched = self._indexed = 0
         self._matches: dict[tuple[int, str], Match] = {}
 
     async def fetch(self, keys: Iterable[str]) -> None:
@@ -53,6 +55,7 @@ class Search:
     async def find(self, text: str, agents: list[str]) -> list[Match]:
         """The best first. `agents` are those whose names hold the text."""
         [(_, reached, head)] = await names.progress(self.database, [self.namespace])
+        self._indexed = reached
         await self._by_id(text, head)
         if self._matches:
             return list(self._matches.values())
@@ -125,9 +128,13 @@ class Search:
                     self._add(kind, name, ("\n" + line).endswith(ending)).events.append(event)
 
         look_in(tail)
-        blocks = await names.blocks(
-            self.database, self.namespace, of_ids, part, ending + "\n", _BLOCKS_READ + 1
+        search = partial(
+            names.blocks, self.database, self.namespace, of_ids, part, ending + "\n", _BLOCKS_READ + 1
         )
+        # A name that is everywhere, as a busy agent's is, is slow to scan for and needs no scan.
+        blocks = await search(recent := self._indexed - _RECENT_EVENTS)
+        if recent > 0 and sum(whole for *_, whole in blocks) <= _BLOCKS_READ:
+            blocks = await search(0)
         # What matches as a whole is told, and the rest is then only listed.
         wholes = any(whole for *_, whole in blocks) or any(match.whole for match in self._matches.values())
         for count, (after, last, whole) in enumerate(blocks):
