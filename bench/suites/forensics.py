@@ -200,7 +200,7 @@ def _traced_round(callers: int, seconds: float) -> dict[str, float]:
             while keeper.call(GetStatisticsRequest()).follower_lag:
                 time.sleep(0.01)
             late = max(0.0, collector.heard_at - last.at / 1e6)
-            kinds = Counter(event.WhichOneof("kind") for event in keeper.events())
+            kinds = Counter(str(event.WhichOneof("kind")) for event in keeper.events())
             if collector.spans < (due := sum(kinds[kind] for kind in _TRACED)):
                 raise click.ClickException(f"Only {collector.spans} of {due} spans arrived.")
     rate = measured.speed["turns/s"]
