@@ -55,14 +55,17 @@ def test_fences_and_ids_still_grow_after_a_restore_and_a_token_from_the_lost_tim
     assert lost.dispatch < restored.dispatch
 
 
-@pytest.mark.parametrize("rows", [0, 10])
-async def test_statements_prepared_on_small_tables_do_not_go_on_scanning_them(new_database, tmp_path, rows):
+@pytest.mark.parametrize(("rows", "plans"), [(0, "auto"), (10, "auto"), (10, "force_generic_plan")])
+async def test_statements_prepared_on_small_tables_do_not_go_on_scanning_them(
+    new_database, tmp_path, rows, plans
+):
     async def send(count):
         options = {"create_agent": True, "fork": True, "labels": {"a": "b"}}
         await asyncio.gather(*(keeper.send("clerk", "Go.", **options) for _ in range(count)))
 
     schema.migrate(url := new_database())
     with psycopg.connect(url, autocommit=True) as postgres:
+        postgres.execute(f'alter database "{postgres.info.dbname}" set plan_cache_mode = {plans}')
         with Server(tmp_path / "home", "--database-url", url) as server:
             async with server.default.connect() as keeper:
                 await send(rows)

@@ -1,7 +1,6 @@
 """Reading the stored rows.
 
-Each lookup is a lateral probe with a limit. A plain join, once prepared on an empty table, could keep a
-sequential scan for good.
+Each lookup is a lateral probe, and is planned anew: a plan kept from when the table was small would scan it.
 """
 
 from ..core.tables import Tables
@@ -32,7 +31,7 @@ async def fetch(database: Database, namespace: int, tables: Tables, keys: list[s
     """Brings these cold rows into memory, with their parts and the rows that they refer to."""
     while keys:
         keys = list(dict.fromkeys(keys))
-        found = await database.query(_EXACT, namespace, Texts(keys))
+        found = await database.query(_EXACT, namespace, Texts(keys), prepare=False)
         keys = tables.install(keys, found + await _parts(database, namespace, tables, found))
 
 
@@ -59,7 +58,7 @@ async def _parts(
     database: Database, namespace: int, tables: Tables, found: list[tuple[str, bytes]]
 ) -> list[tuple[str, bytes]]:
     prefixes = tables.part_prefixes(key for key, _ in found) if found else ()
-    return await database.query(_UNDER, namespace, Texts(prefixes)) if prefixes else []
+    return await database.query(_UNDER, namespace, Texts(prefixes), prepare=False) if prefixes else []
 
 
 def _end(prefix: str) -> str:

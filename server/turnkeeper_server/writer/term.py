@@ -23,8 +23,10 @@ from .calls import Backlog, Call, internal
 logger = logging.getLogger(__name__)
 
 # Small enough that Postgres, this process and the clients each work on a batch at the same time.
-_BATCH_CALLS = 192
 _FEWEST_CALLS = 32
+_MOST_CALLS = 192
+# A batch grows beyond one such slice only while a slow disk holds up the batch before it.
+_BATCH_CALLS = 2_048
 _PREFETCHED_CALLS = 512
 _BATCH_BYTES = 16 * 1024 * 1024
 # A small cache is a fast one, and emptying it is no pause that a caller would notice.
@@ -125,7 +127,7 @@ class Term:
         if self._batch_bytes >= _BATCH_BYTES:
             return []
         # Half of a burst at a time, or callers that wait for their answers would all move in lockstep.
-        count = min(max(_FEWEST_CALLS, len(self._backlog) // 2), _BATCH_CALLS - len(self._batch))
+        count = min(max(_FEWEST_CALLS, len(self._backlog) // 2), _MOST_CALLS, _BATCH_CALLS - len(self._batch))
         return self._backlog.take(count, _BATCH_BYTES - self._batch_bytes)
 
     async def _sleep(self) -> None:
