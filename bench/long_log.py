@@ -2,16 +2,20 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from hashlib import sha1
+from pathlib import Path
 from typing import Any
 
+from bench.processes import scratch_folder
 from turnkeeper.v1 import keeper_pb2 as api
 from turnkeeper.v1 import types_pb2 as pb
 from turnkeeper_server.core import machine
 from turnkeeper_server.core.settle import settle
 from turnkeeper_server.core.state import Caller, State, Ticket
 from turnkeeper_server.core.tables import Cold
+from turnkeeper_server.embedded import EmbeddedPostgres
 from turnkeeper_server.store import namespaces, schema
 from turnkeeper_server.store.commits import Commit
 from turnkeeper_server.store.database import Database
@@ -116,3 +120,13 @@ def _finish(turn: int, run: pb.Run, begun: api.BeginEffectResponse) -> Iterable[
         yield "Note", api.NoteRequest(token=run.token, what="git.move", labels={"commit": commit_of(turn)})
     report = api.EffectReport(effect=begun.effect, state=pb.EFFECT_STATE_SUCCEEDED, output=_RESULT)
     yield "Complete", api.CompleteRequest(token=run.token, body=_RESULT, effects=[report])
+
+
+@contextmanager
+def in_home(kept: Path | None, events: int) -> Iterator[Path]:
+    """A home with such a log: a scratch one, or `kept`, where it is made unless a server has run there."""
+    with nullcontext(kept) if kept else scratch_folder() as home:
+        if not (home / "key").exists():
+            with EmbeddedPostgres(home) as postgres:
+                make(postgres.url, events)
+        yield home

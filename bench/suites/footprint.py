@@ -13,13 +13,13 @@ import uvloop
 
 import turnkeeper
 import turnkeeper.sync
+from bench import long_log
 from bench.measure import measure
 from bench.processes import cpu_seconds, family, scratch_folder
 from bench.report import hardware, medians, print_table
 from bench.server import TURNKEEPER, Server, running_turnkeeper
 from bench.shapes import each
 from bench.systems import served_by
-from turnkeeper.v1 import keeper_pb2
 
 Row = dict[str, str | float]
 
@@ -34,7 +34,8 @@ _SECONDS = 4
 @click.command(context_settings={"show_default": True})
 @click.option("--only", type=click.Choice(_PARTS), multiple=True, help="Only these parts.")
 @click.option("--events", default=10_000_000, type=click.IntRange(min=1), help="The long history.")
-def main(only: tuple[str, ...], events: int) -> None:
+@click.option("--home", type=click.Path(path_type=Path), help="Keep that log here, and use it again.")
+def main(only: tuple[str, ...], events: int, home: Path | None) -> None:
     """Measure memory, idle CPU, start-up, the command line, and what history and a slow disk cost."""
     print(hardware(), flush=True)
     parts = only or _PARTS
@@ -47,7 +48,7 @@ def main(only: tuple[str, ...], events: int) -> None:
     if "disk" in parts:
         print_table("The guarded turn when each commit takes 5 ms more", _slow_disk())
     if "history" in parts:
-        print_table(f"After a start, and then at {_CALLERS} callers (median of 3)", _history(events))
+        print_table(f"After a start, and then at {_CALLERS} callers (median of 3)", _history(events, home))
 
 
 def _megabytes(server: Server) -> float:
@@ -118,29 +119,17 @@ def _slow_disk() -> list[Row]:
         ]
 
 
-def _history(events: int) -> list[Row]:
-    """The history is real turns.
-
-    The two logs are then measured by turns, so that both meet the same noise.
-    """
-    with scratch_folder() as long:
-        with running_turnkeeper(home=long) as server:
-            while (position := _position(server)) < events:
-                click.echo(f"{position:,} of {events:,} events", err=True)
-                measure(served_by(server), _CALLERS, min(60, 1 + (events - position) / 40_000))
-        empty, full = [], []
+def _history(events: int, home: Path | None) -> list[Row]:
+    """The two logs are measured by turns, so that both meet the same noise."""
+    empty, full = [], []
+    with long_log.in_home(home, events) as long:
         for _ in range(3):
             with scratch_folder() as fresh:
                 with running_turnkeeper(home=fresh):
                     pass
                 empty.append(_after_start(fresh))
             full.append(_after_start(long))
-    return [{"events": 0} | dict(medians(empty)), {"events": position} | dict(medians(full))]
-
-
-def _position(server: Server) -> int:
-    with turnkeeper.sync.connect(server.address, key=server.key, namespace="default", token="") as keeper:
-        return int(keeper.call(keeper_pb2.ListEventsRequest(page_size=1)).head)
+    return [{"events": 0} | dict(medians(empty)), {"events": events} | dict(medians(full))]
 
 
 def _after_start(home: Path) -> dict[str, float]:

@@ -8,7 +8,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -19,12 +19,11 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 import turnkeeper.sync
 from bench import long_log
 from bench.measure import measure
-from bench.processes import HOST, cpu_seconds, scratch_folder
+from bench.processes import HOST, cpu_seconds
 from bench.report import hardware, medians, print_table
 from bench.server import TURNKEEPER, Server, running_turnkeeper
 from bench.systems import SYSTEMS, served_by
 from turnkeeper.v1.forensics_pb2 import GetStatisticsRequest, WhyRequest
-from turnkeeper_server.embedded import EmbeddedPostgres
 
 Row = dict[str, str | float]
 
@@ -53,12 +52,8 @@ def main(
     parts = set(only or _PARTS)
     figures: dict[str, float] = {}
     if parts - {"traces"}:
-        with nullcontext(home) if home else scratch_folder() as home:
-            if not (home / "key").exists():
-                with EmbeddedPostgres(home) as postgres:
-                    long_log.make(postgres.url, events)
-            with running_turnkeeper(home=home) as server:
-                figures |= _on_long_log(server, parts)
+        with long_log.in_home(home, events) as home, running_turnkeeper(home=home) as server:
+            figures |= _on_long_log(server, parts)
     if "traces" in parts:
         figures["traced_vs_best_peer"] = _turns(callers, seconds, rounds)
     print(f"\n{json.dumps(figures)}")
