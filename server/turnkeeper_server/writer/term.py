@@ -22,11 +22,13 @@ from .calls import Backlog, Call, internal
 
 logger = logging.getLogger(__name__)
 
-# Small enough that Postgres, this process and the clients each work on a batch at the same time.
-_FEWEST_CALLS = 32
-_MOST_CALLS = 192
-# A batch grows beyond one such slice only while a slow disk holds up the batch before it.
+# Calls are decided a slice at a time, and written in batches small enough that Postgres, this process and
+# the clients each work on one at once. A batch grows further only while a slow disk holds up the last.
+_SLICE_CALLS = 32
+_USUAL_BATCH_CALLS = 128
 _BATCH_CALLS = 2_048
+# An answer from Postgres or a frame from gRPC takes this many turns of the loop to reach its task.
+_TURNS_BETWEEN_SLICES = 4
 _PREFETCHED_CALLS = 512
 _BATCH_BYTES = 16 * 1024 * 1024
 # A small cache is a fast one, and emptying it is no pause that a caller would notice.
@@ -109,10 +111,12 @@ class Term:
                 # What is for Postgres leaves first, so that it is served while the next calls are decided.
                 if backlog.fresh and not self._prefetching:
                     await self._prefetch()
-                elif not self._writing and (self._batch or state.events or state.answers or state.with_mail):
+                elif not self._writing and self._is_worth_writing():
                     await self._seal()
                 elif calls := self._next_calls():
                     await self._decide(calls)
+                    for _ in range(_TURNS_BETWEEN_SLICES if self._writing or self._prefetching else 0):
+                        await asyncio.sleep(0)
                 elif not (self._abandoned or any(t and t.done() for t in (self._writing, self._prefetching))):
                     await self._sleep()
         finally:
@@ -123,11 +127,18 @@ class Term:
             # Nothing may interrupt a commit: Postgres would call it done without its standby.
             await self._written()
 
+    def _is_worth_writing(self) -> bool:
+        state, backlog = self.state, self._backlog
+        if not (backlog.urgent or backlog.ready):
+            return bool(self._batch or state.events or state.answers or state.with_mail)
+        # Half of a burst at a time, or callers that wait for their answers would all move in lockstep.
+        share = min(max(_SLICE_CALLS, len(backlog)), _USUAL_BATCH_CALLS)
+        return len(self._batch) >= share or self._batch_bytes >= _BATCH_BYTES
+
     def _next_calls(self) -> list[Call]:
         if self._batch_bytes >= _BATCH_BYTES:
             return []
-        # Half of a burst at a time, or callers that wait for their answers would all move in lockstep.
-        count = min(max(_FEWEST_CALLS, len(self._backlog) // 2), _MOST_CALLS, _BATCH_CALLS - len(self._batch))
+        count = min(_SLICE_CALLS, _BATCH_CALLS - len(self._batch))
         return self._backlog.take(count, _BATCH_BYTES - self._batch_bytes)
 
     async def _sleep(self) -> None:
