@@ -19,6 +19,7 @@ from turnkeeper_server.embedded import EmbeddedPostgres
 from turnkeeper_server.store import namespaces, schema
 from turnkeeper_server.store.commits import Commit
 from turnkeeper_server.store.database import Database
+from turnkeeper_server.store.log import Packer
 
 AGENTS = 256
 # One turn in this many is on a ticket: it has a label and a target, and a gate notes its commit.
@@ -58,7 +59,8 @@ async def _make(database: Database, events: int) -> None:
     async def batch(calls: Iterable[tuple[str, Any]]) -> list[Any]:
         nonlocal writing
         answers = _decide(state, calls)
-        commit = Commit(id, head.epoch, state.position, state.events, state.new_bodies, state.take_changes())
+        packed = Packer(state.events)
+        commit = Commit(id, head.epoch, state.position, packed, state.new_bodies, state.take_changes())
         state.events, state.new_bodies = [], {}
         if writing:
             await writing

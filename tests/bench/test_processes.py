@@ -92,5 +92,7 @@ def test_storage_is_counted_per_timed_turn_and_a_wrong_reply_gives_no_figure(tmp
 def test_the_guarded_turn_is_measured_on_a_real_turnkeeper():
     with turnkeeper() as system:
         measurement = measure(system, callers=4, seconds=0.2)
-    assert measurement.storage["events rows"] >= 1
+    # Its dispatch, effect, work key and request id. Events share rows.
+    assert measurement.storage["projections rows"] == 4
+    assert measurement.storage["events rows"] > 0
     assert set(measurement.cpu) == {"total", "caller", "server", "database"}

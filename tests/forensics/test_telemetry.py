@@ -1,5 +1,6 @@
 """The follower's process and the metrics, on a server that exports both."""
 
+import contextlib
 import re
 from pathlib import Path
 
@@ -43,8 +44,12 @@ def keeper(namespace):
 
 
 def follower_of(server):
-    children = psutil.Process(server.process.pid).children()
-    return next((c for c in children if "turnkeeper_server.tracing.follower" in c.cmdline()), None)
+    for child in psutil.Process(server.process.pid).children():
+        # One that was just killed may not have been reaped yet.
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if "turnkeeper_server.tracing.follower" in child.cmdline():
+                return child
+    return None
 
 
 def scrape(namespace):

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _BATCH_PATH = "/turnkeeper.v1.KeeperService/Batch"
 _CALL_OVERHEAD_BYTES = 64
-_FINISH_SECONDS = 0.5
+_FINISH_SECONDS = 2.0
 
 
 class _Bell:
@@ -99,6 +99,8 @@ class _Stream:
                     if waiter is not None and not waiter.done():
                         refusal = answer.refusal
                         waiter.set_result(Refused.parse(refusal) if refusal else answer.response)
+            # The status is the stream's last event.
+            await self._rpc.code()
         except grpc.RpcError as error:
             failure = line.refusal(error, self._address)
         finally:

@@ -109,7 +109,9 @@ class BatchStream:
             self._answer(id, try_again(pb.REASON_OVERLOADED, "This stream has too many open calls.").proto)
         else:
             try:
-                self._open[id] = self._router.start(self._access, method, request, self._reply, id)
+                started = self._open[id] = self._router.start(self._access, method, request, self._reply, id)
+                if type(started) is tuple:
+                    started[1].serialized = self._reply_serialized
             except Exception as error:
                 self._answer(id, refusal_for(error))
 
@@ -117,8 +119,11 @@ class BatchStream:
         if not call.gone and self._open.pop(call.id, None) is not None:
             self._answer(call.id, answer)
 
-    def _answer(self, id: int, answer: Message) -> None:
-        data = answer.SerializeToString()
+    def _reply_serialized(self, call: Call, response: bytes) -> None:
+        if not call.gone and self._open.pop(call.id, None) is not None:
+            self._next_answer(call.id, response).response = response
+
+    def _next_answer(self, id: int, data: bytes) -> api.BatchAnswer:
         self._frame_bytes += len(data) + _ANSWER_FRAMING_BYTES
         if not self._frames or self._frame_bytes > limits.ANSWER_BYTES:
             self._frames.append(api.BatchResponse())
@@ -126,6 +131,10 @@ class BatchStream:
             self._changed.set()
         out = self._frames[-1].answers.add()
         out.id = id
+        return out
+
+    def _answer(self, id: int, answer: Message) -> None:
+        out = self._next_answer(id, data := answer.SerializeToString())
         if type(answer) is pb.Refusal:
             out.refusal = data
             # The server that forwarded a call counts its refusal.

@@ -70,7 +70,7 @@ def restore(export: ExportedLog, connection: direct.Connection, name: str, progr
                     last = ev.Event(
                         position=last.position + 1, at=last.at, serial=last.serial + 1, erased=erased
                     )
-                    yield next(stored_log.pack(with_kinds([last])))[:2]
+                    yield stored_log.pack(with_kinds([last]))[0][:2]
 
             tables.load("events", event_rows())
             tables.load("bodies", body_rows())

@@ -1,8 +1,6 @@
 """The one write: events, bodies, changed rows and the head, in one transaction."""
 
-from collections.abc import Mapping, Sequence
-
-from turnkeeper.v1 import events_pb2 as ev
+from collections.abc import Mapping
 
 from ..core import limits
 from ..core.tables import StoredRows
@@ -55,18 +53,18 @@ class Commit:
         namespace: int,
         epoch: int,
         position: int,
-        events: Sequence[tuple[str, ev.Event]],
+        events: log.Packer,
         new_bodies: Mapping[int, limits.Body],
         changes: tuple[StoredRows, StoredRows],
     ) -> None:
         """`position` is that of the last event."""
-        self.position, self.has_events = position, bool(events)
-        self._sql = _COMMIT if events else _CHECK
-        self._values: list[object] = [namespace, epoch, position - len(events)]
-        if not events:
+        self.position, self.has_events = position, events.count > 0
+        self._sql = _COMMIT if self.has_events else _CHECK
+        self._values: list[object] = [namespace, epoch, position - events.count]
+        if not self.has_events:
             return
-        rows = list(log.pack(events))
-        self._values += (position, events[-1][1].serial)
+        rows = events.rows()
+        self._values += (position, events.last.serial)
         self._values += (Bigints([row[0] for row in rows]), Byteas([row[1] for row in rows]))
         packed = dict(bodies.pack(new_bodies))
         self._values += (Bigints(list(packed)), Byteas(list(packed.values())))

@@ -1,6 +1,6 @@
 """Events, packed a few to a row. A row for each would cost Postgres more than all the rest of a turn."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from turnkeeper.v1 import events_pb2 as ev
 
@@ -27,19 +27,50 @@ select t.last, e.data from (
 ) e order by t.last {order}"""
 
 
-def pack(events: Sequence[tuple[str, ev.Event]]) -> Iterator[tuple[int, bytes, set[str]]]:
-    """Rows as (last position, data, topics), from consecutive events with their kinds."""
-    of_kind = topics.OF_KIND
-    for start in range(0, len(events), _ROW_EVENTS):
-        some = events[start : start + _ROW_EVENTS]
-        row, dispatches, filed = [], set(), set[str]()
-        for kind, event in some:
+# A row's last position, its data and its topics.
+Row = tuple[int, bytes, set[str]]
+
+
+class Packer:
+    """Packs consecutive events into rows as they come."""
+
+    def __init__(self, events: Iterable[tuple[str, ev.Event]] = ()) -> None:
+        self.count = 0
+        self.last = ev.Event()
+        self._rows: list[Row] = []
+        self._row: list[bytes] = []
+        self._dispatches: set[str] = set()
+        self._filed: set[str] = set()
+        self.add(events)
+
+    def add(self, events: Iterable[tuple[str, ev.Event]]) -> None:
+        """Each comes with its kind."""
+        row, of_kind = self._row, topics.OF_KIND
+        for kind, event in events:
             row.append(event.SerializeToString())
-            dispatches.add(event.dispatch)
+            self._dispatches.add(event.dispatch)
             if kind in of_kind:
-                filed.update(of_kind[kind](event))
-        filed.update(map(topics.cohort, filter(None, dispatches)))
-        yield some[-1][1].position, ev.SerializedEvents(events=row).SerializeToString(), filed
+                self._filed.update(of_kind[kind](event))
+            self.count += 1
+            self.last = event
+            if len(row) == _ROW_EVENTS:
+                self._end_row()
+
+    def _end_row(self) -> None:
+        filed = self._filed.union(map(topics.cohort, filter(None, self._dispatches)))
+        data = ev.SerializedEvents(events=self._row).SerializeToString()
+        self._rows.append((self.last.position, data, filed))
+        for part in (self._row, self._dispatches, self._filed):
+            part.clear()
+
+    def rows(self) -> list[Row]:
+        if self._row:
+            self._end_row()
+        return self._rows
+
+
+def pack(events: Iterable[tuple[str, ev.Event]]) -> list[Row]:
+    return Packer(events).rows()
 
 
 async def events(

@@ -96,7 +96,7 @@ class Indexer:
         ]
         progress = await names.progress(self._database, stirred) if stirred else []
         for id, reached, head in sorted(progress, key=lambda each: each[2] - each[1]):
-            busy = head - self._heads.get(id, head) > _BUSY_EVENTS_PER_SECOND * elapsed
+            busy = head - self._heads.get(id, reached) > _BUSY_EVENTS_PER_SECOND * elapsed
             self._heads[id] = head
             if busy and id not in hurried and head - reached < _MOST_BEHIND:
                 continue

@@ -18,7 +18,7 @@ _RETRY_SECONDS = 0.2
 
 
 class Call(Ticket):
-    __slots__ = ("command", "gone", "id", "reply", "request", "size")
+    __slots__ = ("command", "gone", "id", "reply", "request", "serialized", "size")
 
     def __init__(
         self,
@@ -33,6 +33,8 @@ class Call(Ticket):
         self.caller, self.room, self.suspended = caller, 0, None
         self.command, self.request, self.size, self.reply, self.id = command, request, size, reply, id
         self.gone = False
+        # Set by one who needs only the bytes of a response, to have those instead when that is cheaper.
+        self.serialized: Callable[[Call, bytes], None] | None = None
 
 
 def try_again(reason: int, problem: str) -> Refusal:

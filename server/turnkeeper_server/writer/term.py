@@ -12,11 +12,12 @@ from turnkeeper.v1 import types_pb2 as pb
 
 from ..core import machine
 from ..core.settle import settle
-from ..core.state import State, Ticket
+from ..core.state import State
 from ..core.tables import Cold
 from ..store import bodies, namespaces, projections
 from ..store.commits import Commit, check
 from ..store.database import Database
+from ..store.log import Packer
 from . import meters
 from .calls import Backlog, Call, internal
 
@@ -66,6 +67,8 @@ class Term:
         self._abandoned: list[Call] = []
         self._batch: list[Call] = []
         self._batch_bytes = 0
+        self._events = Packer()
+        self._answers: list[tuple[Call, Message | bytes]] = []
         self._writing: asyncio.Task[None] | None = None
         self._writing_since = 0.0
         self._prefetching: asyncio.Task[None] | None = None
@@ -234,6 +237,19 @@ class Term:
                     self._fail_alone(call, harmless=not decided and state.position == position)
                     break
                 await self._fetch(cold)
+            self._collect()
+
+    def _collect(self) -> None:
+        """Serializes and frees what the core has just made, while it is still in the processor's cache."""
+        state = self.state
+        if state.events:
+            self._events.add(state.events)
+            state.events.clear()
+        for call, answer in state.answers:
+            assert isinstance(call, Call)
+            is_whole = call.serialized and not state.wanted_bodies and type(answer) is not pb.Refusal
+            self._answers.append((call, answer.SerializeToString() if is_whole else answer))
+        state.answers.clear()
 
     async def require_head(self) -> None:
         """Before an exception is taken for a bug. A deposed writer that fetches a cold row gets its
@@ -256,15 +272,16 @@ class Term:
             # A wait may last for days, and must not keep its body in memory.
             call.request = None
         self._batch, self._batch_bytes = [], 0
-        if not (state.events or state.answers):
+        self._collect()
+        if not (self._events.count or self._answers):
             return
         commit = Commit(
-            self._namespace, self._epoch, state.position, state.events, state.new_bodies, state.take_changes()
+            self._namespace, self._epoch, state.position, self._events, state.new_bodies, state.take_changes()
         )
         self._body_bytes += sum(len(data) for _, data in state.new_bodies.values())
         self._writing_since, self._sealed_position = state.clock, state.position
-        self._writing = self._loop.create_task(self._write(commit, state.answers, state.wanted_bodies))
-        state.events, state.new_bodies, state.answers, state.wanted_bodies = [], {}, [], []
+        self._writing = self._loop.create_task(self._write(commit, self._answers, state.wanted_bodies))
+        self._events, self._answers, state.new_bodies, state.wanted_bodies = Packer(), [], {}, []
         if self._body_bytes > _CACHED_BODY_BYTES or state.size() > self._evict_at_rows:
             await self._written()
             await self._prefetched()
@@ -274,7 +291,7 @@ class Term:
             await asyncio.sleep(0)
 
     async def _write(
-        self, commit: Commit, answers: list[tuple[Ticket, Message]], wanted: list[pb.Body]
+        self, commit: Commit, answers: list[tuple[Call, Message | bytes]], wanted: list[pb.Body]
     ) -> None:
         try:
             began = time.monotonic()
@@ -284,9 +301,11 @@ class Term:
             if wanted:
                 await bodies.fill(self._database, self._namespace, wanted)
             for call, answer in answers:
-                assert isinstance(call, Call)
                 self.unanswered.discard(call)
-                call.reply(call, answer)
+                if not isinstance(answer, bytes):
+                    call.reply(call, answer)
+                elif call.serialized:
+                    call.serialized(call, answer)
             self._on_commit(commit.position)
         finally:
             self.wake()
