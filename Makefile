@@ -92,7 +92,7 @@ $(UV):
 
 $(VENV): pyproject.toml requirements/dev.txt | $(UV)
 	test -x $(BIN)/python || $(UV) venv --quiet --clear --python '>=3.11' .venv
-	$(UV) pip install --quiet --python .venv --requirements requirements/dev.txt --editable .
+	$(UV) pip install --quiet --compile-bytecode --python .venv --requirements requirements/dev.txt --editable .
 	@touch $@
 
 # The pinned generator has no wheels for later Pythons. uv fetches one that fits if there is none.

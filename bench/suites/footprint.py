@@ -1,6 +1,7 @@
 """What a server costs when idle, with much pending, after a long history and on a slow disk; and the CLI."""
 
 import compileall
+import importlib
 import statistics
 import subprocess
 import sys
@@ -15,7 +16,7 @@ import turnkeeper
 import turnkeeper.sync
 from bench import long_log
 from bench.measure import measure
-from bench.processes import cpu_seconds, family, scratch_folder
+from bench.processes import cpu_seconds, scratch_folder
 from bench.report import hardware, medians, print_table
 from bench.server import TURNKEEPER, Server, running_turnkeeper
 from bench.shapes import each
@@ -52,8 +53,7 @@ def main(only: tuple[str, ...], events: int, home: Path | None) -> None:
 
 
 def _megabytes(server: Server) -> float:
-    own = set(family(server.roles["server"])) - set(family(server.roles["database"]))
-    return float(sum(process.memory_info().rss for process in own)) / 1e6
+    return float(server.roles["server"].memory_info().rss) / 1e6
 
 
 def _idle() -> Row:
@@ -85,7 +85,8 @@ def _pending() -> Row:
 
 
 def _commands() -> list[Row]:
-    compileall.compile_dir(Path(turnkeeper.__file__).parent, quiet=1)
+    for package in ("turnkeeper", "click", "grpc", "google.protobuf"):
+        compileall.compile_dir(importlib.import_module(package).__path__[0], quiet=1)
     with (
         running_turnkeeper() as server,
         turnkeeper.sync.connect(server.address, key=server.key, namespace="default", token="") as keeper,
