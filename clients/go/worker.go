@@ -17,8 +17,8 @@ import (
 	"turnkeeper.invalid/turnkeeper/pb"
 )
 
-// Runs are granted only while a Poll is open, so others stay open while one is being answered.
-const workerPolls = 3
+// The answers to several unary Polls could overtake each other, and reorder a run's steers.
+const workerPolls = 1
 
 // Handler executes a run. What it returns is the result, of any type that [Work.Body] takes. An error or a
 // panic fails the dispatch. The context ends when the run is told to stop or its lease is in doubt.

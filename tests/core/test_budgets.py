@@ -22,7 +22,9 @@ def test_a_parked_message_stands_aside_and_release_lets_it_go_on(core):
     core.start("a", "other").complete()
     with refused("wrong_state") as refusal:
         core.release("0")
-    core.release(refusal.ids["dispatch"])
+    released = core.release(refusal.ids["dispatch"]).receipt
+    # The answer shows the state that its transaction leaves behind.
+    assert released.delivered_at
     core.run("4").send("b", "5", reply="none")
     assert core.state("5") == "running"
 

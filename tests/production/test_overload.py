@@ -1,6 +1,7 @@
 """Floods, followers that never read, and malformed input."""
 
 import asyncio
+import itertools
 import random
 import resource
 
@@ -50,8 +51,17 @@ async def test_past_its_bound_a_queue_refuses_with_a_retry_time_but_takes_renewa
             )
             stream = plain.start("Batch")
             await stream.write(frame([0], "Send", api.SendRequest(work={"agent": "clerk"})))
-            await stream.write(frame(range(1, QUEUED_CALLS + 1_000), "Note", api.NoteRequest()))
-            refusal = pb.Refusal.FromString((await stream.read()).answers[0].refusal)
+            # The writer takes calls for its next batch too, so the queue is full for good only when the
+            # very first call of a later flood is refused.
+            for first in itertools.count(1, QUEUED_CALLS):
+                await stream.write(frame(range(first, first + QUEUED_CALLS), "Note", api.NoteRequest()))
+                await stream.write(frame([10**9 + first], "Nothing", api.NoteRequest()))
+                answers = {}
+                while 10**9 + first not in answers:
+                    answers |= {answer.id: answer.refusal for answer in (await stream.read()).answers}
+                if first in answers:
+                    break
+            refusal = pb.Refusal.FromString(answers[first])
             renewal = plain("Renew", lease={"id": "mine"}, runs=[run.id])
             status = await refused(plain("ListAgents"))
         assert not (await renewal).orders.stops

@@ -114,6 +114,8 @@ class _Stream:
 
 class BatchLine(Line):
     loop: asyncio.AbstractEventLoop
+    # Runs are granted only while a Poll is open, and one stream keeps their answers in order.
+    polls = 3
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)

@@ -73,6 +73,10 @@ class Bell(Protocol):
 
 
 class Line:
+    # The Polls that a worker keeps open. The answers to several unary ones could overtake each other, and
+    # reorder a run's steers.
+    polls = 1
+
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self.reached = False

@@ -36,8 +36,6 @@ class Worker:
         self._shift: Shift | None = None
         self._stopping = False
         self._refusal: Refused | None = None
-        # Runs are granted only while a Poll is open, so others stay open while one is being answered.
-        self._polls = 3
 
     def agent(self, name: str, **policy: Unpack[PolicyOptions]) -> Callable[[Handler], Handler]:
         """Declare an agent, with its policy, and make the decorated function its handler.
@@ -80,7 +78,7 @@ class Worker:
         self._changed, self._done = self._line.bell(), self._line.bell()
         self._stopping, self._refusal = False, None
         try:
-            await self._new_shift().open(self._polls)
+            await self._new_shift().open(self._line.polls)
         except BaseException:
             self._shift = None
             raise
@@ -122,7 +120,7 @@ class Worker:
 
     async def _reopen(self, shift: Shift) -> None:
         try:
-            await shift.open(self._polls, FOREVER)
+            await shift.open(self._line.polls, FOREVER)
         except Refused:
             return  # `_work_shifts` finds it on the shift.
 

@@ -28,8 +28,8 @@ export interface WorkerOptions {
   name?: string;
 }
 
-/** Runs are granted only while a Poll is open, so others stay open while one is being answered. */
-const POLLS = 3;
+/** The answers to several unary Polls could overtake each other, and reorder a run's steers. */
+const POLLS = 1;
 const SHUTTING_DOWN = "Its worker is shutting down.";
 
 export class Worker implements AsyncDisposable {

@@ -19,7 +19,6 @@ from . import (
     subscriptions,
     targets,
     traces,
-    views,
     waits,
 )
 from .evolve import new_dispatch
@@ -357,7 +356,7 @@ def _answer(
     wait(state, ticket, _RESPONSES[intake.verb], d, run, until, timeout, fold)
 
 
-def release(state: State, ticket: Ticket, request: admin_pb2.ReleaseRequest) -> admin_pb2.ReleaseResponse:
+def release(state: State, ticket: Ticket, request: admin_pb2.ReleaseRequest) -> None:
     d = lookup.dispatch(state, request.dispatch)
     if d.id in state.live.parked:
         unheld = ev.Unheld(what=pb.BLOCKER_KIND_PARKED, by=ticket.caller.key_name)
@@ -368,7 +367,4 @@ def release(state: State, ticket: Ticket, request: admin_pb2.ReleaseRequest) -> 
             f"{d.id} is not parked itself; {parked[0]}, which it caused, is. Release that one.",
             dispatch=parked[0],
         )
-    response = admin_pb2.ReleaseResponse()
-    views.open_answer(ticket)
-    views.receipt(state, ticket, response.receipt, d)
-    return response
+    waits.Wait(state, ticket, admin_pb2.ReleaseResponse, d, "", api.STAGE_STORED, 0)

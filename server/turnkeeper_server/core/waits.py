@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from google.protobuf.message import Message
 
+from turnkeeper.v1 import admin_pb2
 from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import keeper_pb2 as api
 from turnkeeper.v1 import types_pb2 as pb
@@ -14,7 +15,14 @@ from .rows import CANCELLED, COMPLETED, PENDING, Dispatch
 from .state import State, Ticket
 from .timers import Timer
 
-WithReceipt = api.SendResponse | api.SpawnResponse | api.ResumeResponse | api.EnterResponse | api.WaitResponse
+WithReceipt = (
+    api.SendResponse
+    | api.SpawnResponse
+    | api.ResumeResponse
+    | api.EnterResponse
+    | api.WaitResponse
+    | admin_pb2.ReleaseResponse
+)
 
 
 class _Pending:
