@@ -14,6 +14,8 @@ from langgraph.types import Command, interrupt
 import turnkeeper
 from tests.support.waiting import eventually
 from turnkeeper.adapters.langgraph import current_run, guarded_thread, tool_node
+from turnkeeper.v1.keeper_pb2 import ListEventsRequest
+from turnkeeper.v1.types_pb2 import EFFECT_STATE_SUCCEEDED
 
 THREAD = {"configurable": {"thread_id": 17}}
 REQUEST = {"messages": [("user", "Refund order A1.")]}
@@ -128,10 +130,16 @@ async def test_a_handled_error_is_unknown_too_but_bad_arguments_are_not(keeper, 
 
 
 async def test_an_interrupt_before_acting_is_resumed_and_its_sibling_is_not_repeated(keeper, paid):
+    async def sibling_has_succeeded():
+        events = (await keeper.call(ListEventsRequest())).events
+        return any(event.effect_ended.state == EFFECT_STATE_SUCCEEDED for event in events)
+
     @tool
-    def refund(order: str) -> str:
+    async def refund(order: str) -> str:
         """Refund an order."""
         if order == "B2":
+            # A sibling that the interrupt cuts short would rightly be unknown.
+            await eventually(sibling_has_succeeded)
             interrupt("Approve?")
         paid.append(order)
         return "Made."
