@@ -140,6 +140,8 @@ def teams(server):
     ):
         run.effect(PRIVATE, lambda: PRIVATE)
         run.check()
+        # The SDK acknowledges the message in the background, and that is an event.
+        keeper.wait(run.dispatch, until="consumed")
         ref = keeper.events(dispatches=[run.dispatch])[0].position
         yield Teams(first, keys, run, ref, new_key(second, "second", "operator"))
 
