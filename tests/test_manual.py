@@ -1,14 +1,13 @@
-"""The manual hangs together."""
+"""The manual hangs together, and its examples print what it says."""
 
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 
+from tests.support.manual import ROOT, each_example, read
 from tests.support.server import TURNKEEPER, clean_environment
 
-ROOT = Path(__file__).parents[1]
 PAGES = [
     ROOT / "README.md",
     *sorted((ROOT / "docs").rglob("*.md")),
@@ -33,12 +32,19 @@ def test_every_link_within_the_project_leads_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
+@each_example(
+    "README.md", *(f"docs/{name}.md" for name in ("concepts", "python", "cli", "forensics", "operations"))
+)
+def test_an_example_prints_what_its_page_says(namespace, tmp_path, example):
+    example.run(namespace.environment(), tmp_path)
+
+
 def test_the_readme_lists_every_page():
-    readme = (ROOT / "README.md").read_text()
+    readme = read("README.md")
     assert [page.name for page in (ROOT / "docs").glob("*.md") if f"docs/{page.name}" not in readme] == []
 
 
 def test_the_readme_quotes_what_the_demo_prints():
-    shown = re.search(r"\$ turnkeeper demo.*?\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
+    shown = re.search(r"\$ turnkeeper demo.*?\n(.*?)```", read("README.md"), re.S)[1]
     printed = subprocess.check_output([TURNKEEPER, "demo"], env=clean_environment(), text=True).splitlines()
     assert [line for line in shown.splitlines() if line != "…" and line not in printed] == []

@@ -1,26 +1,21 @@
 """Each example in the runtimes' pages does what the page says, on the versions that it names."""
 
 import re
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from tests.support.manual import each_example, read
 
 
-def page(name):
-    return (ROOT / "docs" / "runtimes" / f"{name}.md").read_text()
-
-
-@pytest.mark.parametrize("name", ["langgraph", "openai-agents"])
-def test_the_example_prints_what_the_page_says(namespace, name, monkeypatch, capsys):
-    code, expected = re.search(r"```python\n(.*?)```\n```text\n(.*?)```", page(name), re.S).groups()
+@each_example("docs/runtimes/langgraph.md", "docs/runtimes/openai-agents.md")
+def test_the_example_prints_what_the_page_says(namespace, example, monkeypatch, capsys):
     for variable, value in namespace.environment().items():
         monkeypatch.setenv(variable, value)
 
-    exec(code, {"__name__": "example"})  # Another process would take seconds to import the library again.
+    # Another process would take seconds to import the library again.
+    exec(example.code, {"__name__": "example"})
 
-    assert capsys.readouterr().out == expected
+    example.check(capsys.readouterr().out)
 
 
 @pytest.mark.parametrize(
@@ -33,6 +28,6 @@ def test_the_example_prints_what_the_page_says(namespace, name, monkeypatch, cap
     ],
 )
 def test_a_page_names_the_version_that_is_pinned(name, pins, pin):
-    version = re.search(pin, (ROOT / pins).read_text(), re.M)[1]
+    version = re.search(pin, read(pins), re.M)[1]
 
-    assert version in page(name) and version in page("README")
+    assert version in read(f"docs/runtimes/{name}.md") and version in read("docs/runtimes/README.md")

@@ -3,9 +3,9 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+from tests.support.manual import ROOT
+
 UV = ROOT / ".tools" / "uv"
 LOCK = ROOT / "requirements" / "dev.txt"
 CLEAN_ENVIRONMENT = {

@@ -2,28 +2,19 @@
 
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 
 import turnkeeper
+from tests.support.manual import examples, read
 
-ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs/operations.md").read_text()
-
-
-def test_the_example_of_keys_prints_what_the_page_says(namespace):
-    [(code, expected)] = re.findall(r"```sh\n(.*?)```\n```text\n(.*?)```", PAGE, re.S)
-
-    ran = subprocess.run(["sh", "-ec", code], env=namespace.environment(), capture_output=True, text=True)
-
-    assert ran.stdout == expected, ran.stderr
+PAGE = "docs/operations.md"
 
 
 def test_each_alert_is_explained():
-    alerts = re.findall(r"alert: (\w+)", (ROOT / "deploy/alerts.yml").read_text())
+    alerts = re.findall(r"alert: (\w+)", read("deploy/alerts.yml"))
 
-    assert sorted(alerts) == sorted(re.findall(r"^\| `(Turnkeeper\w+)`", PAGE, re.M))
+    assert sorted(alerts) == sorted(re.findall(r"^\| `(Turnkeeper\w+)`", read(PAGE), re.M))
 
 
 def test_moving_to_another_database_keeps_work_effects_and_fences(namespace, start_fleet, tmp_path):
@@ -32,7 +23,7 @@ def test_moving_to_another_database_keeps_work_effects_and_fences(namespace, sta
         waiting = keeper.send("builder", "Later.", create_agent=True)
         with keeper.enter("clerk", targets=["bank"]) as old:
             old.effect("pay", lambda: "paid", target="bank", scope="target")
-    [steps] = re.findall(r"```shell\n(turnkeeper log --export.*?)```", PAGE, re.S)
+    [steps] = [block.code for block in examples(PAGE, languages=["shell"]) if "--restore" in block.code]
     steps = re.sub(r"postgresql://\S+", '"$NEW"', steps)
 
     subprocess.run(
