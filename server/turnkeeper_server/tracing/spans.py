@@ -14,14 +14,14 @@ from turnkeeper.v1 import types_pb2 as pb
 
 from ..core import ids
 from ..replay.logs import inapplicable
-from ..why.words import word
+from ..why.words import LOST, effect_key, word
 from . import conventions as names
-from .subjects import NOTES, Recall, Subject, Subjects, attributes, labels, repeated
+from .attributes import attributes, labels, repeated
+from .subjects import EVOLVE, Recall, Subject, Subjects
 
 # Serials stay below 2^53, so this makes a second id from one event.
 _MARKER = 1 << 56
 _SPAN_BYTES = 200
-_LOST = (pb.RUN_END_LOST, pb.RUN_END_OUTAGE, pb.RUN_END_FENCED)
 _EXECUTES = attributes((names.OPERATION, names.EXECUTE_TOOL))
 
 
@@ -61,7 +61,7 @@ class Tracer:
 
     def _trace(self, event: ev.Event) -> None:
         kind = event.WhichOneof("kind")
-        make, note = self._makers.get(kind), NOTES.get(kind)
+        make, evolve = self._makers.get(kind), EVOLVE.get(kind)
         if kind == "admitted":
             self._send(self._subjects.admit(event), event)
         elif kind == "refused":
@@ -70,11 +70,11 @@ class Tracer:
             self._note(event)
         elif kind == "finished" and event.finished.state == pb.DISPATCH_STATE_COMPLETED:
             pass  # Its run's span says so.
-        elif (make or note) and (subject := self._subjects.of(event.dispatch, event.position)):
+        elif (make or evolve) and (subject := self._subjects.of(event.dispatch, event.position)):
             if make:
                 make(subject, event)
-            if note:
-                note(subject, event)
+            if evolve:
+                evolve(subject, event)
             if kind == "run_started":
                 self._start(subject, event)
 
@@ -168,7 +168,7 @@ class Tracer:
         span.kind = Span.SPAN_KIND_CONSUMER
         if run.trace == subject.trace:
             span.links.add(trace_id=subject.trace, span_id=subject.span)
-        if end in _LOST:
+        if end in LOST:
             span.MergeFromString(attributes((names.OTHER, run.worker)))
             _fail(span, "run_lost", f"Run {id} of {subject.agent!r} was lost with its worker {run.worker!r}.")
         elif end == pb.RUN_END_FAILED:
@@ -177,18 +177,20 @@ class Tracer:
     def _on_effect_ended(self, subject: Subject, event: ev.Event) -> None:
         ended = event.effect_ended
         id, state = ended.effect, ended.state
-        at, serial, run, target, fence = subject.effects[id]
-        key, place = id.partition("/")[2], subject.runs[run]
+        effect = subject.effects[id]
+        key, run, target = effect_key(id), effect.run, effect.target
+        place = subject.runs[run]
         facts = attributes((names.TOOL_CALL, id))
         facts += repeated((names.TOOL, key), (names.OUTCOME, word(pb.EffectState, state)))
         if target:
-            facts += attributes((names.TARGET, target), (names.FENCE, str(fence)))
-        if not at:
+            facts += attributes((names.TARGET, target), (names.FENCE, str(effect.fence)))
+        if effect.is_unknown:
             span = self._mark(f"resolve {key}", subject, event, run, facts + attributes((names.BY, ended.by)))
-            span.links.add(trace_id=place.trace, span_id=serial.to_bytes(8))
+            span.links.add(trace_id=place.trace, span_id=effect.serial.to_bytes(8))
             return
         facts = subject.attributes + subject.labels + place.attributes + _EXECUTES + facts
-        span = self._add(f"{names.EXECUTE_TOOL} {key}", place.trace, serial, place.span, at, event.at, facts)
+        name = f"{names.EXECUTE_TOOL} {key}"
+        span = self._add(name, place.trace, effect.serial, place.span, effect.begun_at, event.at, facts)
         span.kind = Span.SPAN_KIND_INTERNAL
         if state == pb.EFFECT_STATE_UNKNOWN:
             span.MergeFromString(attributes((names.OTHER, target or key)))
@@ -203,7 +205,7 @@ class Tracer:
 
     def _on_effect_reused(self, subject: Subject, event: ev.Event) -> None:
         reused = event.effect_reused
-        key = reused.effect.partition("/")[2]
+        key = effect_key(reused.effect)
         facts = attributes(
             (names.TOOL, key),
             (names.TOOL_CALL, reused.effect),
@@ -275,10 +277,8 @@ class Tracer:
     def _refusal(self, event: ev.Event) -> None:
         refused = event.refused
         reason = word(pb.Reason, refused.reason)
-        name, facts = (
-            f"refuse {reason}",
-            attributes((names.TARGET, refused.target), (names.COUNT, str(refused.count))),
-        )
+        name = f"refuse {reason}"
+        facts = attributes((names.TARGET, refused.target), (names.COUNT, str(refused.count)))
         if subject := self._subjects.of(event.dispatch, event.position):
             span = self._mark(name, subject, event, refused.run, facts)
         else:
@@ -296,9 +296,8 @@ class Tracer:
 
     def _note(self, event: ev.Event) -> None:
         noted = event.noted
-        facts = attributes((names.TARGET, noted.target), (names.COUNT, str(noted.count))) + labels(
-            noted.labels
-        )
+        facts = attributes((names.TARGET, noted.target), (names.COUNT, str(noted.count)))
+        facts += labels(noted.labels)
         if subject := self._subjects.of(event.dispatch, event.position):
             span = self._mark(noted.what, subject, event, noted.run, facts)
             # A key may appear once, and the note's own label comes later.
@@ -309,11 +308,8 @@ class Tracer:
             span = self._alone(noted.what, event, facts + attributes((names.SENDER, noted.key_name)))
         if noted.refused:
             who = f"run {noted.run}" if noted.run else f"a caller with the key {noted.key_name!r}"
-            _fail(
-                span,
-                "refused_by_gate",
-                f"A gate refused {who}" + f" {noted.target!r}" * bool(noted.target) + ".",
-            )
+            where = f" on {noted.target!r}" if noted.target else ""
+            _fail(span, "refused_by_gate", f"A gate refused {who}{where}.")
 
     def _alone(self, name: str, event: ev.Event, facts: bytes) -> Span:
         trace = sha256(self._namespace.encode()).digest()[:8] + event.serial.to_bytes(8)

@@ -1,37 +1,19 @@
 """What spans need to know of a dispatch's past. It follows from that dispatch's earlier events alone."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import lru_cache
 from itertools import islice
-
-from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import types_pb2 as pb
 
 from . import conventions as names
+from .attributes import attributes, labels, repeated
 
 _REMEMBERED = 20_000
 
 # A dispatch's events below a position.
 Recall = Callable[[str, int], list[ev.Event]]
-
-
-def attributes(*pairs: tuple[str, str]) -> bytes:
-    """Those that have a value, serialized. Such pieces can be joined, and merged into a span at once."""
-    span = Span()
-    for key, value in pairs:
-        if value:
-            span.attributes.add(key=key).value.string_value = value
-    return span.SerializeToString()
-
-
-repeated = lru_cache(maxsize=_REMEMBERED)(attributes)
-
-
-def labels(given: Mapping[str, str]) -> bytes:
-    return attributes(*((names.LABEL + key, value) for key, value in sorted(given.items())))
 
 
 @dataclass(slots=True)
@@ -41,6 +23,17 @@ class Run:
     started_at: int
     worker: str
     attributes: bytes
+
+
+@dataclass(slots=True)
+class Effect:
+    serial: int
+    begun_at: int
+    run: str
+    target: str
+    fence: int
+    # Then its span has been made, and what comes later is a report on it.
+    is_unknown: bool = False
 
 
 @dataclass(slots=True)
@@ -54,8 +47,8 @@ class Subject:
     # Where its latest run is.
     latest_trace: bytes
     runs: dict[str, Run] = field(default_factory=dict)
-    # The events that began those that are open or unknown, as (at, serial, run, target, fence).
-    effects: dict[str, tuple[int, int, str, str, int]] = field(default_factory=dict)
+    # Those that are open or unknown.
+    effects: dict[str, Effect] = field(default_factory=dict)
 
 
 class Subjects:
@@ -71,8 +64,8 @@ class Subjects:
                 kind = event.WhichOneof("kind")
                 if kind == "admitted":
                     subject = self.admit(event)
-                elif subject and kind in NOTES:
-                    NOTES[kind](subject, event)
+                elif subject and kind in EVOLVE:
+                    EVOLVE[kind](subject, event)
         return subject
 
     def admit(self, event: ev.Event) -> Subject:
@@ -99,19 +92,19 @@ def _run_started(subject: Subject, event: ev.Event) -> None:
 
 def _effect_begun(subject: Subject, event: ev.Event) -> None:
     begun = event.effect_begun
-    subject.effects[begun.effect] = (event.at, event.serial, begun.run, begun.target, begun.fence)
+    subject.effects[begun.effect] = Effect(event.serial, event.at, begun.run, begun.target, begun.fence)
 
 
 def _effect_ended(subject: Subject, event: ev.Event) -> None:
     ended = event.effect_ended
     begun = subject.effects.pop(ended.effect, None)
     if begun and ended.state == pb.EFFECT_STATE_UNKNOWN:
-        # Its span has been made. A time of 0 marks what comes later as a report on it.
-        subject.effects[ended.effect] = (0, *begun[1:])
+        begun.is_unknown = True
+        subject.effects[ended.effect] = begun
 
 
 # How each kind of event changes its subject.
-NOTES: dict[str | None, Callable[[Subject, ev.Event], None]] = {
+EVOLVE: dict[str | None, Callable[[Subject, ev.Event], None]] = {
     "run_started": _run_started,
     "effect_begun": _effect_begun,
     "effect_ended": _effect_ended,

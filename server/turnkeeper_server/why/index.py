@@ -9,6 +9,7 @@ from turnkeeper.v1 import types_pb2 as pb
 
 from ..store import log, names
 from ..store.database import Database
+from .words import effect_key
 
 BLOCK_EVENTS = 2_048
 _LOOK_SECONDS = 3.0
@@ -45,7 +46,7 @@ def names_in(events: Iterable[ev.Event]) -> Iterator[Mention]:
             if admitted.parent_span and not admitted.provenance.cause:
                 yield api.MATCH_KIND_TRACE, admitted.trace_id, event
         elif kind == "effect_begun":
-            yield api.MATCH_KIND_EFFECT, event.effect_begun.effect.partition("/")[2], event
+            yield api.MATCH_KIND_EFFECT, effect_key(event.effect_begun.effect), event
         elif kind in ("target_taken", "refused", "noted"):
             detail = getattr(event, kind)
             if detail.target:

@@ -19,6 +19,7 @@ MATCHES = 50
 _BLOCKS_READ = 6
 _TAIL_EVENTS = 4 * BLOCK_EVENTS
 _RECENT_EVENTS = 100 * BLOCK_EVENTS
+_TOPICS = {api.MATCH_KIND_TARGET: "target:", api.MATCH_KIND_LABEL: "label:"}
 _PART_OF_ID = re.compile(r"([ds]?_)?([0-9a-f]{3,13})(\.[0-9a-f]+)?")
 _TRACE = re.compile(r"(?:00-)?([0-9a-f]{32})(?:-[0-9a-f]{16}-[0-9a-f]{2})?")
 _FENCE = re.compile(r"[0-9]{16}")
@@ -84,7 +85,7 @@ class Search:
         id = text.lower()
         dispatch, rest = ids.dispatch_of(id), text[len(ids.dispatch_of(id)) :]
         if ids.is_dispatch(dispatch) and rest[:1] in ("", ".", "/"):
-            await self.fetch(["dispatch:" + dispatch])
+            await self.fetch([self.rows.dispatches.prefix + dispatch])
             if self.rows.dispatches[dispatch]:
                 effect = self.rows.effect(dispatch + rest) if "/" in rest else None
                 kind, name = (
@@ -150,7 +151,7 @@ class Search:
 
     async def _by_exact_name(self, text: str) -> None:
         """What the writer's own indexes can find, while this one is behind."""
-        for kind, topic in (api.MATCH_KIND_TARGET, "target:"), (api.MATCH_KIND_LABEL, "label:"):
+        for kind, topic in _TOPICS.items():
             if events := await self.on_topic(topic + text, 1):
                 self._add(kind, text).events += events
         keys = [agent + ids.SEPARATOR + text for agent in await names.agents(self.database, self.namespace)]
@@ -160,10 +161,8 @@ class Search:
 
     async def leads(self, match: Match) -> list[ev.Event]:
         """The newest events that are about a match."""
-        if match.kind == api.MATCH_KIND_TARGET:
-            topic = "target:" + match.name
-        elif match.kind == api.MATCH_KIND_LABEL:
-            topic = "label:" + match.name
+        if match.kind in _TOPICS:
+            topic = _TOPICS[match.kind] + match.name
         elif match.kind == api.MATCH_KIND_SESSION:
             opened = match.events[0].session_opened.session
             topic = topics.session(opened or match.name)

@@ -10,7 +10,7 @@ from turnkeeper.v1 import types_pb2 as pb
 from ..core import ids
 from ..core.refusals import listed
 from ..core.tables import Tables
-from .words import name, word
+from .words import LOST, effect_key, name, word
 
 _FOLDS = {
     pb.FOLD_REQUEST_ID: "retried its call",
@@ -148,19 +148,16 @@ class Narrator:
         return f"{self._who(begun.run)} began the effect {_key(begun.effect)}{where}{again}."
 
     def _of_effect_ended(self, ended: ev.EffectEnded) -> str:
-        effect, state = (
-            f"The effect {_key(ended.effect)} of {self._dispatch}",
-            word(pb.EffectState, ended.state),
-        )
+        effect = f"The effect {_key(ended.effect)} of {self._dispatch}"
         if ended.state == pb.EFFECT_STATE_UNKNOWN:
             how = "its run could not tell" if ended.by else "its run ended with it open"
             return f"{effect} may or may not have happened: {how}."
-        own = ids.dispatch_of(ended.by) == self._event.dispatch
-        return f"{effect} {state}{'' if own else f', said {name(ended.by)}'}."
+        said = "" if ids.dispatch_of(ended.by) == self._event.dispatch else f", said {name(ended.by)}"
+        return f"{effect} {word(pb.EffectState, ended.state)}{said}."
 
     def _of_effect_reused(self, reused: ev.EffectReused) -> str:
         why = _WITHHELD.get(reused.state, "it had been begun")
-        return f"{self._who(reused.run)} was not let repeat the effect {_key(reused.effect)}: {why}."
+        return f"{self._who(reused.run)} was kept from repeating the effect {_key(reused.effect)}: {why}."
 
     def _of_target_taken(self, taken: ev.TargetTaken) -> str:
         before = f"{name(taken.previous_agent)} ({taken.previous_run})"
@@ -214,7 +211,7 @@ def _labels(labels: Mapping[str, str]) -> str:
 
 
 def _key(effect: str) -> str:
-    return name(effect.partition("/")[2])
+    return name(effect_key(effect))
 
 
 def _times(count: int) -> str:
@@ -228,7 +225,7 @@ def _is_trouble(event: ev.Event) -> bool:
         or event.admitted.parked
         or event.noted.refused
         or event.outcome_routed.route == ev.ROUTE_DEADLOCK
-        or event.run_ended.end in (pb.RUN_END_FAILED, pb.RUN_END_LOST, pb.RUN_END_OUTAGE, pb.RUN_END_FENCED)
+        or event.run_ended.end in (pb.RUN_END_FAILED, *LOST)
         or event.finished.state in (pb.DISPATCH_STATE_STALLED, pb.DISPATCH_STATE_FAILED)
         or pb.EFFECT_STATE_UNKNOWN in (event.effect_ended.state, event.effect_reused.state)
     )
