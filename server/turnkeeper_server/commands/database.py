@@ -3,15 +3,18 @@
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from turnkeeper import TurnkeeperError, settings
 from turnkeeper.cli.invocation import options
+from turnkeeper.cli.moments import progress
 
 if TYPE_CHECKING:
-    from ..replay.logs import StoredLog
+    from ..replay.logs import Log, StoredLog
+    from ..replay.replica import Observer
     from ..store.direct import Connection
 
 database_options = options(
@@ -30,16 +33,30 @@ def chosen_namespace(given: str | None, otherwise: str = "default") -> str:
 
 
 @contextmanager
-def scratch_room() -> Iterator[ExitStack]:
+def opened_log(
+    export: Path | None, url: str | None, namespace: str | None, *, migrate: bool = False
+) -> Iterator["Log"]:
+    """The file's, or else the database's."""
     import sqlite3
 
+    from ..replay.logs import ExportedLog
+
     try:
-        with ExitStack() as stack:
-            yield stack
+        if export:
+            yield ExportedLog(export)
+        else:
+            with connected(url, migrate=migrate) as connection:
+                yield _stored_log(connection, chosen_namespace(namespace))
     except sqlite3.OperationalError as error:
         raise TurnkeeperError(
             f"Cannot use a temporary file ({error}). Set SQLITE_TMPDIR to a folder with more room."
         ) from None
+
+
+@contextmanager
+def showing_progress(label: str, last: int) -> Iterator["Observer"]:
+    with progress(label, last) as reach:
+        yield lambda events: reach(events[-1].position)
 
 
 @contextmanager
@@ -80,7 +97,7 @@ def connected(url: str | None, *, migrate: bool = False, create: bool = False) -
         raise TurnkeeperError(f"Cannot use the database: {detail}") from None
 
 
-def stored_log(connection: "Connection", name: str) -> "StoredLog":
+def _stored_log(connection: "Connection", name: str) -> "StoredLog":
     from ..core.refusals import listed
     from ..replay.logs import StoredLog
     from ..store import direct

@@ -10,7 +10,7 @@ from turnkeeper.cli.invocation import command
 from turnkeeper.cli.moments import MOMENT, Moment, clock, progress
 from turnkeeper.cli.terminal import print_json, print_table, show
 
-from .database import chosen_namespace, connected, database_options, scratch_room, stored_log
+from .database import chosen_namespace, connected, database_options, opened_log, showing_progress
 
 if TYPE_CHECKING:
     from turnkeeper.v1.forensics_pb2 import Replayed
@@ -49,7 +49,7 @@ def replay(
 
     By default it shows what was open at the end, or --at a position or a time.
     """
-    from ..replay.logs import Difference, ExportedLog
+    from ..replay.logs import Difference
 
     for misuse, problem in (
         (rebuild + restore + (otlp is not None) > 1, "Give only one of --rebuild, --restore and --otlp."),
@@ -61,17 +61,16 @@ def replay(
         if misuse:
             raise click.UsageError(problem)
     try:
-        with scratch_room() as stack:
-            if export:
-                log: Log = ExportedLog(export)
-            else:
-                connection = stack.enter_context(connected(database_url, migrate=rebuild))
-                log = stored_log(connection, chosen_namespace(namespace))
+        with opened_log(export, database_url, namespace, migrate=rebuild) as log:
             last = until.last_up_to(log.head(), log.time_of) if until else log.head()
             if otlp is not None:
                 result = _send(log, otlp, since.last_before(last, log.time_of) if since else 0, last)
+            elif rebuild:
+                result = _rebuild(log)
+            elif restore:
+                result = _restore(log, database_url, chosen_namespace(namespace, log.name))
             else:
-                result = _replay(log, last, rebuild, (database_url, namespace) if restore else None)
+                result = _state_at(log, last)
     except Difference as difference:
         raise TurnkeeperError(f"{difference} The replay stops there, and no database was changed.") from None
     if as_json:
@@ -85,26 +84,37 @@ def replay(
         _show_state(result)
 
 
-def _replay(log: "Log", last: int, rebuild: bool, into: tuple[str | None, str | None] | None) -> "Replayed":
-    from ..api.tenancy import NAMESPACE_NAME
-    from ..replay import rebuild as writes
-    from ..replay.logs import ExportedLog, StoredLog
-    from ..replay.replica import Observer, Replica
+def _state_at(log: "Log", last: int) -> "Replayed":
+    from ..replay.replica import Replica
 
-    with progress("Replaying", last) as reach:
-        observer: Observer = lambda events: reach(events[-1].position)  # noqa: E731
-        if rebuild and isinstance(log, StoredLog):
-            return writes.rebuild(log, observer).view()
-        if into and isinstance(log, ExportedLog):
-            if not NAMESPACE_NAME.fullmatch(name := chosen_namespace(into[1], log.name)):
-                raise click.UsageError(
-                    f"{name!r} is no namespace. Use up to 63 letters, digits, `_` and `-`."
-                )
-            with connected(into[0], migrate=True, create=True) as connection:
-                return writes.restore(log, connection, name, observer).view()
-        replica = Replica(log)
+    replica = Replica(log)
+    with showing_progress("Replaying", last) as observer:
         replica.advance(last, observer)
-        return replica.view()
+    return replica.view()
+
+
+def _rebuild(log: "Log") -> "Replayed":
+    from ..replay.logs import StoredLog
+    from ..replay.rebuild import rebuild
+
+    assert isinstance(log, StoredLog)
+    with showing_progress("Rebuilding", log.head()) as observer:
+        return rebuild(log, observer).view()
+
+
+def _restore(log: "Log", url: str | None, name: str) -> "Replayed":
+    from ..api.tenancy import NAMESPACE_NAME
+    from ..replay.logs import ExportedLog
+    from ..replay.rebuild import restore
+
+    assert isinstance(log, ExportedLog)
+    if not NAMESPACE_NAME.fullmatch(name):
+        raise click.UsageError(f"{name!r} is no namespace. Use up to 63 letters, digits, `_` and `-`.")
+    with (
+        connected(url, migrate=True, create=True) as connection,
+        showing_progress("Restoring", log.head()) as observer,
+    ):
+        return restore(log, connection, name, observer).view()
 
 
 def _send(log: "Log", url: str, after: int, last: int) -> "Replayed":

@@ -5,10 +5,9 @@ from pathlib import Path
 import click
 
 from turnkeeper.cli.invocation import FAILED, command
-from turnkeeper.cli.moments import progress
 from turnkeeper.cli.terminal import print_json, show
 
-from .database import chosen_namespace, connected, database_options, scratch_room, stored_log
+from .database import database_options, opened_log, showing_progress
 
 
 @command()
@@ -22,17 +21,13 @@ def verify(export: Path | None, database_url: str | None, namespace: str | None,
     from turnkeeper.v1.forensics_pb2 import Verified
 
     from ..replay import verify as checks
-    from ..replay.logs import Difference, ExportedLog, Log
+    from ..replay.logs import Difference
 
-    with scratch_room() as stack:
-        if export:
-            log: Log = ExportedLog(export)
-        else:
-            log = stored_log(stack.enter_context(connected(database_url)), chosen_namespace(namespace))
+    with opened_log(export, database_url, namespace) as log:
         result = Verified(namespace=log.name)
         try:
-            with progress("Verifying", log.head()) as reach:
-                result.events, result.rows = checks.verify(log, lambda events: reach(events[-1].position))
+            with showing_progress("Verifying", log.head()) as observer:
+                result.events, result.rows = checks.verify(log, observer)
         except Difference as difference:
             result.difference = str(difference)
     if as_json:
