@@ -34,7 +34,7 @@ test: lint jaeger chromium $(GRPCURL) ## Run every check and test; pass pytest's
 	$(BIN)/pytest -n $(TEST_WORKERS) $(ARGS)
 
 jaeger: $(VENV) ## Build the Jaeger that the tests of traces run; once for each machine, with Go
-	@$(BIN)/python scripts/build_jaeger.py
+	@$(BIN)/python -m scripts.build_jaeger
 
 lint: $(VENV) $(GENERATOR) lint-clients ## Check style, types, imports, the proto and the generated code
 	$(BIN)/ruff check
@@ -44,15 +44,15 @@ lint: $(VENV) $(GENERATOR) lint-clients ## Check style, types, imports, the prot
 	$(BIN)/buf lint
 	$(BIN)/buf format --diff --exit-code
 	$(if $(RELEASED_COMMIT),$(BIN)/buf breaking --against '.git#ref=$(RELEASED_COMMIT)')
-	.tools/generator/bin/python scripts/generate.py --check
-	$(BIN)/python scripts/api_page.py --check
+	.tools/generator/bin/python -m scripts.generate --check
+	$(BIN)/python -m scripts.api_page --check
 
 lint-clients: $(VENV) $(NODE_MODULES) $(STATICCHECK) | go
 	$(BIOME) --error-on-warnings
 	cd clients/typescript && node_modules/.bin/tsc --noEmit
 	! gofmt -l $(GO_SOURCES) | grep .
 	cd clients/go && go vet ./... && ../../$(STATICCHECK) ./...
-	$(BIN)/python scripts/generate_clients.py --check
+	$(BIN)/python -m scripts.generate_clients --check
 
 format: $(VENV) $(NODE_MODULES) | go ## Format the code and the proto
 	$(BIOME) --write
@@ -71,9 +71,9 @@ runtimes: $(VENV) ## Test the adapters in the real QwenPaw and OpenClaw; pass py
 	$(BIN)/python -m runtimes $(ARGS)
 
 generate: $(VENV) $(GENERATOR) $(NODE_MODULES) | go ## Write each language's messages, and docs/api.md, from the proto
-	.tools/generator/bin/python scripts/generate.py
-	$(BIN)/python scripts/generate_clients.py
-	$(BIN)/python scripts/api_page.py
+	.tools/generator/bin/python -m scripts.generate
+	$(BIN)/python -m scripts.generate_clients
+	$(BIN)/python -m scripts.api_page
 
 lock: $(UV) ## Pin and install new dependencies; ARGS=--upgrade also moves the old pins
 	$(COMPILE) pyproject.toml --all-extras --group dev --output-file requirements/dev.txt $(ARGS)

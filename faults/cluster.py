@@ -100,13 +100,12 @@ class Cluster:
         self.postgres.start()
         with ThreadPoolExecutor() as pool:
             list(pool.map(Server.restart, self.servers))
-            first = self.servers[0]
-            with sync.connect(first.address, key=local_key(first.home), namespace="", token="") as keeper:
-                key = admin_pb2.CreateKeyRequest(
-                    name="faults", role=admin_pb2.ROLE_OPERATOR, all_namespaces=True
-                )
-                requests = [key, *(admin_pb2.CreateNamespaceRequest(name=name) for name in NAMESPACES)]
-                self.key = list(pool.map(keeper.call, requests))[0].secret  # noqa: RUF015
+        first = self.servers[0]
+        with sync.connect(first.address, key=local_key(first.home), namespace="", token="") as keeper:
+            key = admin_pb2.CreateKeyRequest(name="faults", role=admin_pb2.ROLE_OPERATOR, all_namespaces=True)
+            self.key = keeper.call(key).secret
+            for name in NAMESPACES:
+                keeper.call(admin_pb2.CreateNamespaceRequest(name=name))
         self.workers = [Worker(self.folder, number, self, resource_port) for number in range(workers)]
         for worker in self.workers:
             worker.launch()

@@ -1,6 +1,5 @@
 """The programs that the suite needs. What the machine lacks is unpacked from Debian into a cache."""
 
-import fcntl
 import os
 import re
 import shutil
@@ -9,9 +8,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+from scripts.cache import CACHE, locked
 from turnkeeper_server.embedded import leave_root
 
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "turnkeeper-dev"
 TURNKEEPER = str(Path(sys.executable).with_name("turnkeeper"))
 NOBODY = 65534
 
@@ -54,8 +53,7 @@ def _found(pattern: str, package: str) -> Path:
     if not shutil.which("apt-get"):
         raise MissingProgram(f"The fault tests need Debian or Ubuntu, for its package {package}.")
     _UNPACKED.mkdir(parents=True, exist_ok=True)
-    with (CACHE / "debian.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked("debian"):
         if not (_UNPACKED / package).exists():
             _unpack(package)
     return max((_UNPACKED / package).glob(pattern))

@@ -8,8 +8,10 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from scripts.cache import CACHE, locked
+
 _HERE = Path(__file__).parent
-_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "turnkeeper-dev", "runtimes")
+_CACHE = CACHE / "runtimes"
 _NODE = "24.16.0"
 
 
@@ -46,29 +48,21 @@ def _node() -> Path:
     def install(folder: Path) -> None:
         if not (conda := shutil.which("micromamba") or shutil.which("conda")):
             sys.exit("OpenClaw needs Node 24, from 24.16 on. Put it on PATH, or micromamba to fetch it.")
-        _run(
-            conda,
-            "create",
-            "-qy",
-            "-p",
-            folder,
-            "--override-channels",
-            "-c",
-            "conda-forge",
-            f"nodejs={_NODE}",
-        )
+        channel = ["--override-channels", "-c", "conda-forge"]
+        _run(conda, "create", "-qy", "-p", folder, *channel, f"nodejs={_NODE}")
 
     return _cached("node", _NODE.encode(), install) / "bin" / "node"
 
 
 def _cached(name: str, pins: bytes, install: Callable[[Path], None]) -> Path:
     folder = _CACHE / f"{name}-{hashlib.sha256(pins).hexdigest()[:12]}"
-    if not (folder / ".installed").exists():
-        print(f"Installing {name} in {folder}", flush=True)
-        shutil.rmtree(folder, ignore_errors=True)
-        _CACHE.mkdir(parents=True, exist_ok=True)
-        install(folder)
-        (folder / ".installed").touch()
+    with locked(name):
+        if not (folder / ".installed").exists():
+            print(f"Installing {name} in {folder}", flush=True)
+            shutil.rmtree(folder, ignore_errors=True)
+            _CACHE.mkdir(exist_ok=True)
+            install(folder)
+            (folder / ".installed").touch()
     return folder
 
 

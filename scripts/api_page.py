@@ -1,6 +1,5 @@
-"""Write docs/api.md from the proto and its comments; with --check, only report drift."""
+"""Write docs/api.md from the proto and its comments."""
 
-import argparse
 import html
 import re
 import subprocess
@@ -10,8 +9,9 @@ from pathlib import Path
 
 from google.protobuf import descriptor_pb2 as described
 
-ROOT = Path(__file__).resolve().parent.parent
-PAGE = ROOT / "docs" / "api.md"
+from scripts.generated import ROOT, update
+
+PAGE = "docs/api.md"
 
 INTRODUCTION = """\
 # The API
@@ -114,14 +114,5 @@ def page() -> str:
     return INTRODUCTION + "\n" + "\n\n".join(parts) + "\n"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--check", action="store_true", help="fail if the committed page is out of date")
-    if not parser.parse_args().check:
-        PAGE.write_text(page(), "utf-8")
-    elif PAGE.read_text("utf-8") != page():
-        sys.exit("Out of date: docs/api.md. Run `make generate` and commit the result.")
-
-
 if __name__ == "__main__":
-    main()
+    update([PAGE], lambda: {Path(PAGE): page().encode()})

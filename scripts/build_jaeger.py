@@ -4,7 +4,6 @@ It is Jaeger's own command, storage and query service. Only its list of componen
 shorter one, and the compiler does not optimize, since both shorten the build.
 """
 
-import fcntl
 import json
 import os
 import shutil
@@ -13,6 +12,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from scripts.cache import CACHE, locked
+
 # Jaeger's Go module keeps its v1 numbers: this one holds Jaeger 2.12.
 MODULE = "github.com/jaegertracing/jaeger@v1.75.0"
 CHECKSUM = "h1:OWj6uKRJ8QaH+AVypRwqINGi3Q/WOchbEfp53FJK0Xk="
@@ -20,11 +21,8 @@ COMPONENTS = Path(__file__).with_name("jaeger_components.go")
 
 
 def built() -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "turnkeeper-dev"
-    program = cache / f"jaeger-{MODULE.partition('@')[2]}"
-    cache.mkdir(parents=True, exist_ok=True)
-    with (cache / "jaeger.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    program = CACHE / f"jaeger-{MODULE.partition('@')[2]}"
+    with locked("jaeger"):
         if not program.exists():
             _build(program)
     return program
@@ -32,7 +30,7 @@ def built() -> Path:
 
 def _build(program: Path) -> None:
     if not shutil.which("go"):
-        sys.exit("The tests of traces build Jaeger, which needs Go 1.24 or later on the PATH.")
+        sys.exit("The tests of traces build Jaeger, which needs Go on the PATH.")
     print("Building Jaeger. This takes a few minutes, once.", file=sys.stderr)
     with tempfile.TemporaryDirectory(dir=program.parent) as scratch:
         download = ["go", "mod", "download", "-json", MODULE]
