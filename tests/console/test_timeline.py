@@ -10,6 +10,7 @@ from tests.simulation.world import simulate
 from turnkeeper_server import demo
 from turnkeeper_server.console.activity import Activity
 from turnkeeper_server.console.picture import Picture
+from turnkeeper_server.console.scenes import scenes_of
 
 
 async def test_each_incident_is_a_picture_that_says_what_happened(viewer, keeper):
@@ -46,7 +47,7 @@ def test_a_run_that_began_long_ago_is_still_in_the_picture(viewer, client):
 @pytest.mark.parametrize("seed", (1, 2, 3))
 def test_any_log_is_drawn_with_every_run_and_with_no_bar_over_another(seed):
     log = simulate(seed).network.writer.store.log
-    pictures = [Picture(scene) for scene in Activity(log).scenes()]
+    pictures = [Picture(scene) for scene in scenes_of(Activity(log))]
     drawn = [box.span.run for picture in pictures for box in picture.boxes if box.span.kind == "run"]
     assert drawn
     assert sorted(drawn) == sorted(event.run_started.run for event in log if event.HasField("run_started"))

@@ -1,13 +1,12 @@
 """Events, gathered into what a timeline draws: dispatches with their waits and runs, holds and marks."""
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import types_pb2 as pb
 
-from .wording import count, dispatch_of, word
+from .wording import dispatch_of, key_of, word
 
 # Its kind (`person`, `agent` or `target`) and its name.
 Lane = tuple[str, str]
@@ -213,7 +212,7 @@ class Activity:
         return mark
 
     def _on_effect_begun(self, trail: Trail, event: ev.Event) -> None:
-        key = event.effect_begun.effect.partition("/")[2]
+        key = key_of(event.effect_begun.effect)
         mark = self._effects[event.effect_begun.effect] = self._mark(
             "effect", trail, event, key, f"Effect {key}"
         )
@@ -224,7 +223,7 @@ class Activity:
             mark.state = word(event.effect_ended, "state")
 
     def _on_effect_reused(self, trail: Trail, event: ev.Event) -> None:
-        key, state = event.effect_reused.effect.partition("/")[2], word(event.effect_reused, "state")
+        key, state = key_of(event.effect_reused.effect), word(event.effect_reused, "state")
         self._mark(
             "fold", trail, event, f"{key}: not repeated", f"Effect {key} was {state}, and was not run again"
         )
@@ -251,114 +250,3 @@ class Activity:
             source = caller(refused)
             lane, other = ("agent", refused.agent), dispatch_of(refused.other)
             self.marks.append(Mark("refusal", lane, event, label, refused.message, other, source=source))
-
-    def scenes(self) -> list["Scene"]:
-        """Agents that called each other or shared a target make one scene. The one begun last comes first."""
-        leader: dict[Lane, Lane] = {}
-
-        def find(lane: Lane) -> Lane:
-            while leader.setdefault(lane, lane) != lane:
-                lane = leader[lane]
-            return lane
-
-        for one, other in (
-            *((arrow.source, arrow.to.lane) for arrow in self.arrows),
-            *((span.lane, span.trail.lane) for span in self.spans),
-            *((mark.source, mark.lane) for mark in self.marks),
-        ):
-            if one and one[0] != "person":
-                leader[find(one)] = find(other)
-        scenes: dict[Lane, Scene] = {}
-        for span in self.spans:
-            scenes.setdefault(find(span.lane), Scene()).spans.append(span)
-        for arrow in self.arrows:
-            scenes[find(arrow.to.lane)].arrows.append(arrow)
-        for mark in self.marks:
-            scenes.setdefault(find(mark.lane), Scene()).marks.append(mark)
-        return list(reversed(scenes.values()))
-
-
-def most_at_once(spans: Iterable[Span]) -> int:
-    changes = [(event.position, step) for s in spans for event, step in ((s.start, 1), (s.end, -1)) if event]
-    now = most = 0
-    for _, step in sorted(changes):
-        now += step
-        most = max(most, now)
-    return most
-
-
-@dataclass
-class Scene:
-    spans: list[Span] = field(default_factory=list)
-    marks: list[Mark] = field(default_factory=list)
-    arrows: list[Arrow] = field(default_factory=list)
-
-    def lanes(self) -> list[Lane]:
-        """People, then agents, then targets, each in the order in which they appear."""
-        seen = [lane for arrow in self.arrows for lane in (arrow.source, arrow.to.lane)]
-        seen += [span.lane for span in self.spans]
-        seen += [lane for mark in self.marks for lane in (mark.source, mark.lane) if lane]
-        return sorted(dict.fromkeys(seen), key=lambda lane: ("person", "agent", "target").index(lane[0]))
-
-    def roots(self) -> list[Trail]:
-        """One dispatch of each tree that has several."""
-        trees: dict[str, list[Trail]] = {}
-        for trail in dict.fromkeys(span.trail for span in self.spans):
-            trees.setdefault(trail.provenance.root or trail.id, []).append(trail)
-        return [trails[0] for trails in trees.values() if len(trails) > 1]
-
-    def of(self, lane: Lane, *kinds: str) -> list[Span]:
-        return [span for span in self.spans if span.lane == lane and span.kind in kinds]
-
-    def tally(self, lane: Lane) -> list[str]:
-        """A few words to put under a lane's name."""
-        if holds := self.of(lane, "hold"):
-            return [f"target, held {count(len(holds), 'time')}"]
-        if not (runs := self.of(lane, "run")):
-            return [lane[0]]
-        most = most_at_once(runs)
-        together = "" if len(runs) == 1 else ", 1 at a time" if most == 1 else f", up to {most} at once"
-        return [count(len(runs), "run") + together, count(_sessions(runs), "session")]
-
-    def summary(self) -> list[str]:
-        """What is worth saying of it, in sentences."""
-        said = []
-        for lane in self.lanes():
-            runs, most = (
-                self.of(lane, "run"),
-                most_at_once(s for s in self.of(lane, "run", "wait") if s.state != "waiting"),
-            )
-            if most > 1 and len(runs) > 1 and most_at_once(runs) == 1:
-                said.append(
-                    f"{lane[1]} had {most} messages at once, and ran one at a time, "
-                    f"in {count(_sessions(runs), 'session')}."
-                )
-        items: list[Mark | Span] = [*self.marks, *self.spans]
-        found = Counter(f"{item.kind} {item.state}".strip() for item in items)
-        return said[:3] + [
-            f"{count(found[what], noun)} {singular if found[what] == 1 else plural}."
-            for what, (noun, singular, plural) in _WORTH_SAYING.items()
-            if found[what]
-        ]
-
-
-def _sessions(spans: list[Span]) -> int:
-    return len({span.trail.admitted.admitted.session for span in spans})
-
-
-_WORTH_SAYING = {
-    "wait steered in": ("message", "was steered into a live run", "were steered into a live run"),
-    "wait waiting": (
-        "run",
-        "returned, and its dispatch waited for joined work",
-        "returned, and waited for joined work",
-    ),
-    "wait parked": ("message", "is parked", "are parked"),
-    "fold": ("duplicate", "was folded", "were folded"),
-    "refusal": ("call", "was refused", "were refused"),
-    "run lost": ("run", "was lost", "were lost"),
-    "run failed": ("run", "failed", "failed"),
-    "run stalled": ("run", "stalled", "stalled"),
-    "effect succeeded": ("effect", "succeeded", "succeeded"),
-    "effect unknown": ("effect", "is unknown", "are unknown"),
-}

@@ -11,7 +11,8 @@ from itertools import pairwise
 
 from turnkeeper.v1 import events_pb2 as ev
 
-from .activity import Arrow, Lane, Mark, Scene, Span
+from .activity import Arrow, Lane, Mark, Span
+from .scenes import Scene
 from .wording import columns, duration, listed, shortened
 
 _LETTER = 6.3

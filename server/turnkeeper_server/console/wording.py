@@ -4,24 +4,22 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any
 
 _SPECIAL = re.compile(r"\b(d_[0-9a-f]{13}(?:\.[0-9a-f]+)?)\b|\b(s_[0-9a-f]{13})\b|`([^`]+)`")
 _PIECES = ("dispatch", "session", "code")
-_ENUM_WORDS: dict[Any, dict[int, str]] = {}
 
 
 def word(message: Any, field: str) -> str:
     """An enum field's value, such as `inter session`. Empty if it is unspecified."""
-    enum = message.DESCRIPTOR.fields_by_name[field].enum_type
-    if enum not in _ENUM_WORDS:
-        prefix = enum.values_by_number[0].name.removesuffix("UNSPECIFIED")
-        _ENUM_WORDS[enum] = {
-            value.number: value.name.removeprefix(prefix).lower().replace("_", " ")
-            for value in enum.values
-            if value.number
-        }
-    return _ENUM_WORDS[enum].get(getattr(message, field), "")
+    return _words(message.DESCRIPTOR.fields_by_name[field].enum_type).get(getattr(message, field), "")
+
+
+@cache
+def _words(enum: Any) -> dict[int, str]:
+    prefix = enum.values_by_number[0].name.removesuffix("UNSPECIFIED")
+    return {v.number: v.name.removeprefix(prefix).lower().replace("_", " ") for v in enum.values if v.number}
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
@@ -62,6 +60,10 @@ def clock(at: int) -> str:
 def dispatch_of(id: str) -> str:
     """From the id of a run or an effect."""
     return id.partition("/")[0].partition(".")[0]
+
+
+def key_of(effect: str) -> str:
+    return effect.partition("/")[2]
 
 
 def pieces(sentence: str) -> Iterator[tuple[str, str]]:

@@ -73,17 +73,15 @@ async def now(visit: Visit) -> Page:
     others = [agent for agent in agents.agents if agent.name not in busy]
     recent = (time.time() - _RECENT_SECONDS) * 1e6
     shown = [dispatch for card in cards for dispatch in (*card.runs, *card.queue)]
+    collisions = [event for event in refused.events if _is_collision(event) and event.at > recent]
+    unserved = [agent for agent in (*(card.agent for card in cards), *others) if _lacks_worker(agent, shown)]
     trouble = {
         "unknown": list(effects.effects),
         "parked": list(parked.dispatches),
         "silent": await _silent(visit, running, statistics.silent_runs),
-        "collisions": [event for event in refused.events if _is_collision(event) and event.at > recent][
-            :_SHOWN
-        ],
+        "collisions": collisions[:_SHOWN],
         "unsuccessful": [d for d in unsuccessful.dispatches if d.receipt.answered_at > recent],
-        "unserved": [
-            agent for agent in (*(card.agent for card in cards), *others) if _lacks_worker(agent, shown)
-        ][:_SHOWN],
+        "unserved": unserved[:_SHOWN],
     }
     shown += [*trouble["parked"], *trouble["silent"], *trouble["unsuccessful"]]
     return Page(

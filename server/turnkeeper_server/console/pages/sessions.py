@@ -10,10 +10,9 @@ _MESSAGES = 20
 
 
 async def one_session(visit: Visit, id: str) -> views_pb2.Session:
-    found: views_pb2.Session = (await visit.keeper.call(api.ListSessionsRequest(session=id or " "))).sessions[
-        0
-    ]
-    return found
+    # A blank id is refused, where an empty one would list them all.
+    page: api.ListSessionsResponse = await visit.keeper.call(api.ListSessionsRequest(session=id or " "))
+    return page.sessions[0]
 
 
 async def sessions(visit: Visit) -> Page:

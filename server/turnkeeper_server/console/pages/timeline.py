@@ -10,6 +10,7 @@ from turnkeeper.v1 import views_pb2
 
 from ..activity import Activity, Span, Trail
 from ..picture import Picture
+from ..scenes import scenes_of
 from ..visit import Page, Visit
 from ..wording import dispatch_of, size
 from .sessions import one_session
@@ -72,7 +73,7 @@ async def _window(visit: Visit, ids: Iterable[str], older: int) -> Window:
     for trail in activity.trails.values():
         found = texts.get(trail.body.ref)
         trail.text = (found.text.strip() if found else "") or _stand_in(trail)
-    return Window(activity, list(map(Picture, activity.scenes())), older, cut_at)
+    return Window(activity, list(map(Picture, scenes_of(activity))), older, cut_at)
 
 
 def _stand_in(trail: Trail) -> str:
