@@ -31,7 +31,7 @@ services:
       PGPASSWORD: ${POSTGRES_PASSWORD:?Put a POSTGRES_PASSWORD in deploy/.env}
       TURNKEEPER_SERVE_TLS_CERT: /var/lib/turnkeeper/tls.crt
       TURNKEEPER_SERVE_TLS_KEY: /var/lib/turnkeeper/tls.key
-      OTEL_EXPORTER_OTLP_ENDPOINT: http://jaeger:4318
+      OTEL_EXPORTER_OTLP_TRACES_ENDPOINT: http://jaeger:4318
       TURNKEEPER_TRACE_URL: http://localhost:16686/trace/{trace_id}
     ports:
       - 127.0.0.1:7411:7411

@@ -1,21 +1,24 @@
 """What can be checked of deploy/ without a container engine: its settings start real servers."""
 
+import os
 import re
 import shlex
 import shutil
 import subprocess
 import urllib.request
-from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import yaml
 
 import turnkeeper
 from tests.production.test_tls import Authority
+from tests.support.manual import ROOT
 from tests.support.server import TURNKEEPER, Server
 from turnkeeper_server.commands.serve import serve
+from turnkeeper_server.tracing.settings import configured
 
-DEPLOY = Path(__file__).parents[2] / "deploy"
+DEPLOY = ROOT / "deploy"
 DOCKERFILE = (DEPLOY / "Dockerfile").read_text()
 IMAGE = dict(re.findall(r"(TURNKEEPER_\w+)=(\S+)", DOCKERFILE))
 COMPOSE = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
@@ -28,7 +31,7 @@ OBJECTS = {
 
 
 def test_every_setting_is_one_that_serve_has():
-    files = [*(path for path in DEPLOY.rglob("*") if path.is_file()), DEPLOY.parent / "docs/operations.md"]
+    files = [*(path for path in DEPLOY.rglob("*") if path.is_file()), ROOT / "docs/operations.md"]
     named = {name for path in files for name in re.findall(r"TURNKEEPER_SERVE_([A-Z_]+)", path.read_text())}
 
     assert named and named <= {option.name.upper() for option in serve.params}
@@ -42,6 +45,13 @@ def test_the_database_waits_for_a_standby():
     synchronous = OBJECTS["Cluster", "turnkeeper-db"]["spec"]["postgresql"]["synchronous"]
 
     assert (synchronous["dataDurability"], synchronous["failoverQuorum"]) == ("required", True)
+
+
+def test_compose_sends_jaeger_traces_and_no_metrics_which_it_would_refuse():
+    with patch.dict(os.environ, COMPOSE["turnkeeper"]["environment"], clear=True):
+        traces, metrics = configured("traces"), configured("metrics")
+
+    assert (traces.url, metrics) == ("http://jaeger:4318/v1/traces", None)
 
 
 def on_this_machine(settings, folders):
