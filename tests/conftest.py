@@ -3,6 +3,7 @@
 import pytest
 from hypothesis import settings
 
+from tests.incidents.stage import Stage
 from tests.support.server import Server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -31,3 +32,9 @@ def namespace(server):
 async def keeper(namespace):
     async with namespace.connect() as connected:
         yield connected
+
+
+@pytest.fixture
+async def stage(keeper):
+    async with Stage(keeper) as running:
+        yield running

@@ -5,14 +5,7 @@ import pytest
 
 from tests.forensics.plays import play_incidents
 from tests.forensics.receiver import Receiver
-from tests.incidents.stage import Stage
 from tests.simulation.world import simulate
-
-
-@pytest.fixture
-async def stage(keeper):
-    async with Stage(keeper) as running:
-        yield running
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-from pathlib import Path
 
 import psutil
 import pytest
@@ -12,11 +11,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.forensics.plays import cli
 from tests.forensics.receiver import Receiver, tags
+from tests.support.manual import read
 from tests.support.server import Server
 from tests.support.waiting import until
 from turnkeeper import Busy, UnknownAgent
-
-ALERTS = Path(__file__).parents[2] / "deploy" / "alerts.yml"
 
 
 @pytest.fixture(scope="module")
@@ -127,7 +125,7 @@ def test_prometheus_sees_what_needs_a_person_and_the_alerts_name_real_metrics(na
     assert now["turnkeeper_oldest_pending_seconds"] > 0
     assert now["turnkeeper_commit_duration_seconds_count"] >= 6
 
-    rules = ALERTS.read_text()
+    rules = read("deploy/alerts.yml")
     reasons = "|".join(re.findall(r'reason=~?"(.*?)"', rules)).split("|")
     assert set(re.findall(r"turnkeeper_\w+", rules)) <= {name.partition(":")[0] for name in now}
     assert {f"turnkeeper_refusals_total:{reason}" for reason in reasons} <= now.keys()

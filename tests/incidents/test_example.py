@@ -3,9 +3,10 @@
 import re
 import subprocess
 import sys
-from pathlib import Path
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "shadow_instances"
+from tests.support.manual import ROOT
+
+EXAMPLE = ROOT / "examples" / "shadow_instances"
 
 
 def test_two_workers_take_turns_on_a_real_repository_and_the_thawed_one_cannot_commit(namespace):

@@ -12,7 +12,7 @@ import pytest
 import turnkeeper
 from tests.incidents.stage import now
 from tests.support.server import TURNKEEPER, Server
-from tests.support.waiting import eventually
+from tests.support.waiting import PATIENCE, eventually
 from turnkeeper.v1 import keeper_pb2 as api
 from turnkeeper.v1 import types_pb2 as pb
 
@@ -144,8 +144,8 @@ async def test_a_hung_owner_is_flagged_is_visible_in_ps_and_can_be_replaced(name
 
 
 async def test_a_handler_that_blocks_its_event_loop_for_three_terms_keeps_its_lease(keeper):
-    worker = keeper.worker(lease_seconds=1.5)
-    worker.agent("clerk")(lambda run: time.sleep(3 * 1.5) or run.attempt)
+    worker = keeper.worker(lease_seconds=LEASE)
+    worker.agent("clerk")(lambda run: time.sleep(3 * LEASE) or run.attempt)
 
     async with worker:
         outcome = await keeper.ask("clerk", "Go.")
@@ -183,7 +183,7 @@ def _is_shell(process):
 async def test_a_deposed_writer_cannot_vouch_for_a_cancelled_token(own_server, tmp_path):
     (home := tmp_path / "second").mkdir()
     (home / "key").write_text(own_server.key)
-    async with own_server.default.connect(patience=5) as cut_off:
+    async with own_server.default.connect(patience=PATIENCE) as cut_off:
         entry = await cut_off.call(
             api.EnterRequest(work={"agent": "clerk"}, lease={"id": "a-lease-of-its-own"})
         )

@@ -2,7 +2,8 @@ import shutil
 
 import pytest
 
-from tests.packaging.installing import ROOT, run
+from tests.packaging.installing import run
+from tests.support.manual import ROOT
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 import turnkeeper_server
-from tests.packaging.installing import LOCK, ROOT, build, install, run
+from tests.packaging.installing import LOCK, build, install, run
+from tests.support.manual import ROOT
 
 FULL = tomllib.loads((ROOT / "pyproject.toml").read_text())
 CLIENT = tomllib.loads((ROOT / "clients/python/pyproject.toml").read_text())

@@ -1,8 +1,7 @@
 """The first three commands that a user types, after each way of installing."""
 
-import socket
+import json
 import subprocess
-import time
 from contextlib import contextmanager
 
 import pytest
@@ -10,23 +9,11 @@ import pytest
 from tests.packaging.installing import CLEAN_ENVIRONMENT, LOCK, build, install, run
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
-def wait_until_listening(server, port):
-    while True:
-        assert server.poll() is None, "the server exited; its output is below"
-        with socket.socket() as probe:
-            if probe.connect_ex(("127.0.0.1", port)) == 0:
-                return
-        time.sleep(0.05)
-
-
 @contextmanager
 def running(*command, env):
-    with subprocess.Popen(command, env=env, cwd="/", stdin=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        command, env=env, cwd="/", stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
+    ) as process:
         try:
             yield process
         finally:
@@ -53,11 +40,11 @@ def test_a_fresh_install_serves_works_and_answers(kind, source, tmp_path):
     programs = install(requirement, tmp_path, "--constraints", LOCK)
     location = run(programs / "python", "-c", "import turnkeeper_server; print(turnkeeper_server.__file__)")
     assert location.startswith(str(tmp_path))
-    turnkeeper, home, port = programs / "turnkeeper", tmp_path / "home", free_port()
-    env = CLEAN_ENVIRONMENT | {"TURNKEEPER_HOME": str(home), "TURNKEEPER_ADDRESS": f"127.0.0.1:{port}"}
+    turnkeeper, home = programs / "turnkeeper", tmp_path / "home"
+    env = CLEAN_ENVIRONMENT | {"TURNKEEPER_HOME": str(home)}
 
-    with running(turnkeeper, "serve", "--listen", f"127.0.0.1:{port}", env=env) as server:
-        wait_until_listening(server, port)
+    with running(turnkeeper, "serve", "--listen", "127.0.0.1:0", "--json", env=env) as server:
+        env["TURNKEEPER_ADDRESS"] = json.loads(server.stdout.readline())["address"]
         with running(turnkeeper, "work", "echo", "--", "cat", env=env) as worker:
             sent = send_once_registered(turnkeeper, worker, env)
 

@@ -31,7 +31,8 @@ def dial(server, **options):
 
 
 async def is_turned_away(server, **options):
-    async with dial(server, connect_timeout=0.2, patience=0, **options) as keeper:
+    """One try, however long it takes."""
+    async with dial(server, connect_timeout=0, patience=0, **options) as keeper:
         try:
             await keeper.agents()
         except turnkeeper.Unavailable:
@@ -54,6 +55,7 @@ async def test_with_mutual_tls_servers_forward_and_only_callers_with_a_certifica
         async with dial(server, tls_ca=ours.cert, connect_timeout=30, **good) as keeper:
             await keeper.policy(f"agent-{number}")
             assert len(await keeper.agents()) == number
+    assert not await is_turned_away(fleet[0], tls_ca=ours.cert, **good)
     assert await is_turned_away(fleet[0])
     assert await is_turned_away(fleet[0], tls_ca=ours.cert)
     assert await is_turned_away(fleet[0], tls_ca=ours.cert, **bad)

@@ -2,11 +2,13 @@ import asyncio
 import socket
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 import turnkeeper
 from tests.support.waiting import eventually
+from turnkeeper._endpoint import Endpoint
 from turnkeeper.v1 import keeper_pb2
 
 MIB = 1 << 20
@@ -149,10 +151,6 @@ def test_a_proxy_in_the_environment_is_not_used(namespace, relay):
     ],
 )
 def test_only_loopback_gets_plaintext_and_the_local_key(address, local, server, monkeypatch):
-    from types import SimpleNamespace
-
-    from turnkeeper._endpoint import Endpoint
-
     monkeypatch.setenv("TURNKEEPER_HOME", str(server.home))
     endpoint = Endpoint(address, key="", token="", namespace="")
     undialled = SimpleNamespace(insecure_channel=lambda *_: "plaintext", secure_channel=lambda *_: "tls")
@@ -162,7 +160,7 @@ def test_only_loopback_gets_plaintext_and_the_local_key(address, local, server, 
 
 async def test_a_cancelled_enter_withdraws_and_a_queued_one_outlasts_its_term(keeper):
     async def take_turn():
-        async with keeper.enter("agent", lease_seconds=1) as run:
+        async with keeper.enter("agent", lease_seconds=3) as run:
             return run.dispatch
 
     async with keeper.enter("agent"):
@@ -174,7 +172,7 @@ async def test_a_cancelled_enter_withdraws_and_a_queued_one_outlasts_its_term(ke
         await eventually(lambda: unfinished(3))
         withdrawn.cancel()
         await eventually(lambda: unfinished(2))
-        await asyncio.sleep(1.3)
+        await asyncio.sleep(3.3)  # Longer than its term.
     assert (await keeper.wait(await patient)).state == "completed"
 
 
