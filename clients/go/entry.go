@@ -42,7 +42,7 @@ func (c *Caller) Enter(ctx context.Context, entry Entry, handler Handler) error 
 	defer c.regainHolds(ctx)
 	defer s.close("It has ended.")
 	// The grant may have been long on its way. A renewal that lists it proves that it is still live.
-	if !s.open(ctx, 1, forever) {
+	if !s.open(ctx, forever) {
 		s.forget(run, true)
 		return cmp.Or(context.Cause(ctx), context.Cause(s.taking))
 	}
@@ -55,10 +55,7 @@ func (c *Caller) queue(ctx context.Context, request *pb.EnterRequest) (*pb.Run, 
 	defer granted()
 	go func() { // Keeps the place in the queue. Nothing executes yet, so there is nothing to doubt.
 		for pause := 50 * time.Millisecond; sleep(queued, pause) == nil; {
-			try, cancel := context.WithTimeout(queued, 10*time.Second)
-			var answer pb.RenewResponse
-			_ = c.line.try(try, &pb.RenewRequest{Lease: request.Lease}, &answer)
-			cancel()
+			answer, _ := c.line.renew(queued, 10*time.Second, &pb.RenewRequest{Lease: request.Lease})
 			pause = cmp.Or(duration(answer.TermSeconds)/3, 250*time.Millisecond)
 		}
 	}()

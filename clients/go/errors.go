@@ -56,6 +56,10 @@ type RefusedError struct {
 func (e *RefusedError) Error() string { return e.Message }
 func (e *RefusedError) Unwrap() error { return e.Reason }
 
+func refusedBy(r *pb.Refusal) error {
+	return &RefusedError{Reason(r.Reason), r.Message, r.Ids, r.Outcome, r.RetryAfterSeconds}
+}
+
 func refuse(reason pb.Reason, format string, values ...any) error {
 	return &RefusedError{Reason: Reason(reason), Message: fmt.Sprintf(format, values...)}
 }

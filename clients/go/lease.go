@@ -70,7 +70,7 @@ func (l *lease) renewNow() {
 }
 
 // renewal makes one try at a Renew, and calls extend before it acts on the answer's orders.
-type renewal func(ctx context.Context, extend func(term time.Duration) bool) error
+type renewal func(ctx context.Context, timeout time.Duration, extend func(term time.Duration) bool) error
 
 // keep renews until the context ends, the server refuses, or the lease is in doubt, when it returns nil.
 // Patience is for reaching a server at all.
@@ -87,10 +87,7 @@ func (l *lease) keep(ctx context.Context, line *line, patience time.Duration, re
 		if len(line.servers) > 1 { // So that a hung connection leaves time to try another address.
 			timeout = max(timeout/2, 50*time.Millisecond)
 		}
-		hung := line.noAnswer(line.servers[line.current.Load()].address, "a renewal timed out")
-		try, cancel := context.WithTimeoutCause(ctx, timeout, hung)
-		err := renew(try, func(term time.Duration) bool { return l.extend(sent, term) })
-		cancel()
+		err := renew(ctx, timeout, func(term time.Duration) bool { return l.extend(sent, term) })
 
 		term, left := l.remaining()
 		switch {
@@ -104,7 +101,7 @@ func (l *lease) keep(ctx context.Context, line *line, patience time.Duration, re
 		case term != 0 && (unavailable(err) || errors.Is(err, ErrInternal)):
 			failures++
 			_ = sleep(ctx, min(left, line.pause(failures, err)))
-		case unavailable(err) && (line.reached.Load() || failures < len(line.servers) || time.Since(start) < patience):
+		case unavailable(err) && (line.reached() || failures < len(line.servers) || time.Since(start) < patience):
 			failures++
 			_ = sleep(ctx, line.pause(failures, err))
 		case ctx.Err() == nil:

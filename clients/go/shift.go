@@ -56,7 +56,7 @@ func newShift(ctx context.Context, line *line, terms *pb.Lease, begin func(*shif
 }
 
 // open makes the lease known to the server, and starts to take orders. It reports whether that happened.
-func (s *shift) open(ctx context.Context, polls int, patience time.Duration) bool {
+func (s *shift) open(ctx context.Context, patience time.Duration) bool {
 	var keeping context.Context
 	keeping, s.stopKeeping = context.WithCancel(s.line.open)
 	go func() {
@@ -74,9 +74,7 @@ func (s *shift) open(ctx context.Context, polls int, patience time.Duration) boo
 	}()
 	select {
 	case <-s.renewed:
-		for range polls {
-			go s.poll()
-		}
+		go s.poll()
 		return true
 	case <-s.taking.Done():
 	case <-ctx.Done():
@@ -189,11 +187,11 @@ func (s *shift) close(why string) error {
 
 	s.mu.Lock()
 	unended, refusal := slices.Collect(maps.Keys(s.runs)), s.refusal
-	release := &pb.RenewRequest{Lease: s.terms, Runs: slices.Clone(s.abandoned), Release: true}
+	release := &pb.RenewRequest{Lease: proto.CloneOf(s.terms), Runs: slices.Clone(s.abandoned), Release: true}
 	s.mu.Unlock()
 	if len(unended) > 0 { // A release would say that nothing is executing, and would lose unsent results.
 		slog.Warn("turnkeeper: the lease is left to run out, since some runs have not ended", "runs", unended)
-	} else if s.line.reached.Load() {
+	} else if s.line.reached() {
 		ctx, cancel := context.WithTimeout(s.line.open, releasePatience)
 		defer cancel()
 		_ = s.line.call(ctx, release, &pb.RenewResponse{}) // Then it runs out by itself.
@@ -204,15 +202,14 @@ func (s *shift) close(why string) error {
 func (s *shift) offer(offer *pb.Offer) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.terms = proto.CloneOf(s.terms) // A request in flight may be reading the old one.
 	s.terms.Agents = append(s.terms.Agents, offer)
 	s.lease.renewNow()
 }
 
-func (s *shift) renew(ctx context.Context, extend func(time.Duration) bool) error {
+func (s *shift) renew(ctx context.Context, timeout time.Duration, extend func(time.Duration) bool) error {
 	s.mu.Lock()
 	ended := s.sendOff()
-	request := &pb.RenewRequest{Lease: s.terms, Runs: slices.Clone(s.abandoned)}
+	request := &pb.RenewRequest{Lease: proto.CloneOf(s.terms), Runs: slices.Clone(s.abandoned)}
 	for id, run := range s.runs {
 		request.Runs = append(request.Runs, id)
 		for _, open := range run.openSteers(false) {
@@ -221,8 +218,7 @@ func (s *shift) renew(ctx context.Context, extend func(time.Duration) bool) erro
 	}
 	s.mu.Unlock()
 
-	var answer pb.RenewResponse
-	err := s.line.try(ctx, request, &answer)
+	answer, err := s.line.renew(ctx, timeout, request)
 	extended := err == nil && extend(duration(answer.TermSeconds))
 	s.obey(ended, answer.Orders)
 	select {
@@ -235,13 +231,14 @@ func (s *shift) renew(ctx context.Context, extend func(time.Duration) bool) erro
 	return err
 }
 
+// poll keeps one Poll open. More would be no faster, and their answers could reorder a run's steers.
 func (s *shift) poll() {
 	for s.taking.Err() == nil {
 		s.mu.Lock()
 		ended, request := s.sendOff(), &pb.PollRequest{Lease: &pb.Lease{Id: s.terms.Id}}
 		s.mu.Unlock()
 		var answer pb.PollResponse
-		err := s.line.try(s.taking, request, &answer)
+		err := s.line.try(s.taking, s.line.servers, request, &answer)
 		s.obey(ended, answer.Orders)
 		if err != nil || answer.UnknownLease { // The answer may have held a grant, or the server may be a new one.
 			s.lease.renewNow()

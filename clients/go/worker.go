@@ -17,9 +17,6 @@ import (
 	"turnkeeper.invalid/turnkeeper/pb"
 )
 
-// The answers to several unary Polls could overtake each other, and reorder a run's steers.
-const workerPolls = 1
-
 // Handler executes a run. What it returns is the result, of any type that [Work.Body] takes. An error or a
 // panic fails the dispatch. The context ends when the run is told to stop or its lease is in doubt.
 type Handler func(ctx context.Context, run *Run) (any, error)
@@ -95,7 +92,7 @@ func (w *Worker) serve(ctx context.Context, opened func()) error {
 	defer w.setServing(false)
 	for patience := w.line.connectTimeout; ctx.Err() == nil; patience = forever {
 		s := w.newShift(ctx)
-		served := s.open(ctx, workerPolls, patience)
+		served := s.open(ctx, patience)
 		if served {
 			opened()
 		}
