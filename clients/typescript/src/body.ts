@@ -64,26 +64,40 @@ export class Body {
   }
 }
 
-/** Shortcuts to `body`. */
-export class HasBody {
-  constructor(readonly body: Body) {}
+/** A `body`, and shortcuts to it. */
+export interface HasBody extends Pick<Body, "text" | "data" | "json"> {
+  readonly body: Body;
+}
 
-  get text(): string {
-    return this.body.text;
-  }
+// biome-ignore lint/suspicious/noExplicitAny: TypeScript asks for this in a mixin
+type Class<Instance> = new (...parameters: any[]) => Instance;
 
-  get data(): Uint8Array {
-    return this.body.data;
-  }
+const HAS_BODY = Symbol();
 
-  json<T = unknown>(): T {
-    return this.body.json<T>();
-  }
+/** Add the shortcuts to a class. Its subclass sets `body`. */
+export function withBody<Base extends Class<object>>(base: Base): Base & Class<HasBody> {
+  return class extends base {
+    declare readonly body: Body;
+
+    get text(): string {
+      return this.body.text;
+    }
+
+    get data(): Uint8Array {
+      return this.body.data;
+    }
+
+    json<T = unknown>(): T {
+      return this.body.json<T>();
+    }
+
+    [HAS_BODY](): void {}
+  };
 }
 
 /** Text as UTF-8, bytes as they are, `undefined` and `null` as nothing, and any other value as JSON. */
 export function encode(content: unknown): pb.Body {
-  const [data, contentType] = serialize(content instanceof HasBody ? content.body : content);
+  const [data, contentType] = serialize(content);
   if (data.length > MAX_BODY_BYTES) {
     throw Refused.of(
       "TOO_LARGE",
@@ -98,6 +112,7 @@ function serialize(content: unknown): [Uint8Array, string] {
   if (typeof content === "string") return [Buffer.from(content), ""];
   if (content === undefined || content === null) return [new Uint8Array(), ""];
   if (content instanceof Body) return [content.data, content.contentType];
+  if (HAS_BODY in Object(content)) return serialize((content as HasBody).body);
   if (content instanceof ArrayBuffer) return serialize(new Uint8Array(content));
   if (ArrayBuffer.isView(content)) {
     return [

@@ -3,10 +3,11 @@ import type { Ending } from "./adopted.js";
 import { NotEntered, Refused } from "./errors.js";
 import type { Execution } from "./execution.js";
 import { Lease, newTerms } from "./lease.js";
-import { type Line, rpc, type Signals } from "./line.js";
+import { type Line, rpc } from "./line.js";
 import type * as pb from "./proto.js";
 import { Run } from "./run.js";
 import { failure, Shift } from "./shift.js";
+import type { Signals } from "./signals.js";
 import * as views from "./views.js";
 
 /** End it with `complete` or `fail`. Disposal cannot see whether its scope threw, so it never completes. */
@@ -72,7 +73,7 @@ export async function enter(
   try {
     // The grant may have been long on its way. A renewal that lists it proves that it is still live.
     await line.interruptible(signals, (resolve, reject) => {
-      shift.open(1).then(resolve, reject);
+      shift.open().then(resolve, reject);
       return () => {};
     });
     if (shift.error) throw shift.error;

@@ -1,13 +1,13 @@
 /** One execution of a dispatch, under this process's lease. */
 import { AdoptedRun } from "./adopted.js";
-import type { Body } from "./body.js";
+import { type Body, withBody } from "./body.js";
 import type { Abortable } from "./caller.js";
 import type { Execution } from "./execution.js";
 import { render } from "./prompts.js";
 import type * as pb from "./proto.js";
 import * as views from "./views.js";
 
-export class Run extends AdoptedRun {
+export class Run extends withBody(AdoptedRun) {
   readonly id: string;
   readonly dispatch: string;
   readonly agent: string;
@@ -19,7 +19,7 @@ export class Run extends AdoptedRun {
   readonly traceparent: string;
   /** The dispatch to execute. A wake and a later attempt get the same one again. */
   readonly message: views.Message;
-  readonly body: Body;
+  override readonly body: Body;
   readonly key: string;
   readonly labels: Readonly<Record<string, string>>;
   readonly provenance: views.Provenance;
@@ -52,18 +52,6 @@ export class Run extends AdoptedRun {
     this.history = views.history(grant.history);
     this.holds = execution.holds;
     this.signal = execution.signal;
-  }
-
-  get text(): string {
-    return this.body.text;
-  }
-
-  get data(): Uint8Array {
-    return this.body.data;
-  }
-
-  json<T = unknown>(): T {
-    return this.body.json<T>();
   }
 
   /** Collisions on targets, including those since the run began. */

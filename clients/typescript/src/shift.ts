@@ -22,11 +22,13 @@ export class Shift implements LeaseListener {
   error?: unknown;
   readonly #over = new AbortController();
   readonly #runs = new Map<string, Execution>();
-  readonly #abandoned: string[] = [];
+  readonly #abandoned = new Set<string>();
+  /** Ended runs that renewals still list. The lease thread is woken for many at once, since that is dear. */
+  readonly #unlisting: string[] = [];
   /** Runs that an answer in flight may still grant, each with its number among the cell's endings. */
   readonly #ended = new Map<string, number>();
-  /** For each open Poll, the cell's endings when it was sent. */
-  readonly #polled: number[] = [];
+  /** The cell's endings when the open Poll was sent. */
+  #polled = 0;
   #termSeconds = 0;
   #onRenewed = () => {};
   #onRunEnded = () => {};
@@ -42,10 +44,10 @@ export class Shift implements LeaseListener {
   }
 
   /** Make the lease known to the server, and start to take orders. It may be `over` when this returns. */
-  async open(polls: number, patient = false): Promise<void> {
+  async open(patient = false): Promise<void> {
     this.lease.keep(this.terms, [...this.#runs.keys()], { patient });
     await Promise.race([this.over, new Promise<void>((resolve) => (this.#onRenewed = resolve))]);
-    for (let slot = 0; slot < polls; slot++) void this.#poll(slot);
+    void this.#poll();
   }
 
   take(grant: pb.Run): Execution {
@@ -66,12 +68,14 @@ export class Shift implements LeaseListener {
     } catch (error) {
       if (isRefused(error, "STALE_TOKEN", "BAD_TOKEN")) return;
       // While this lease lasts the server would grant the run again, as if the grant had been lost.
-      this.#abandoned.push(id);
+      this.#abandoned.add(id);
       this.abandon(execution.abandoned ? IN_DOUBT : `Run ${id} could not be completed: ${error}`);
     } finally {
       this.#runs.delete(id);
       this.#remember(id);
-      if (!this.#abandoned.includes(id)) this.lease.list("runs", [id], false);
+      if (!this.#abandoned.has(id) && this.#unlisting.push(id) === 1) {
+        setImmediate(() => this.lease.list("runs", this.#unlisting.splice(0), false));
+      }
       execution.forgetSteers([...execution.steers.keys()]);
       this.#onRunEnded();
     }
@@ -106,7 +110,7 @@ export class Shift implements LeaseListener {
         `turnkeeper: the lease is left to run out, since these have not ended: ${[...this.#runs.keys()]}`,
       );
     } else if (this.#termSeconds || this.line.reached) {
-      const request = { lease: this.terms, runs: this.#abandoned, release: true };
+      const request = { lease: this.terms, runs: [...this.#abandoned], release: true };
       const limits = { patienceSeconds: RELEASE_PATIENCE_SECONDS, timeoutMilliseconds: 2000 };
       await this.line.call(rpc.renew, request, limits).catch(() => {}); // Then it runs out by itself.
     }
@@ -116,7 +120,7 @@ export class Shift implements LeaseListener {
     this.#termSeconds = answer.termSeconds;
     this.#onRenewed();
     this.#obey(answer.orders);
-    const oldestInFlight = Math.min(endings, ...this.#polled);
+    const oldestInFlight = Math.min(endings, this.#polled);
     for (const [id, number] of this.#ended) if (number <= oldestInFlight) this.#ended.delete(id);
   }
 
@@ -125,10 +129,11 @@ export class Shift implements LeaseListener {
     this.abandon(error instanceof Error ? `Its lease is lost: ${error.message}` : IN_DOUBT);
   }
 
-  async #poll(slot: number): Promise<void> {
+  /** One at a time. More would be no faster, and their answers could reorder a run's steers. */
+  async #poll(): Promise<void> {
     const limits = { signals: [this.#over.signal], patienceSeconds: 0 };
     while (!this.#over.signal.aborted && !this.line.closed) {
-      this.#polled[slot] = this.lease.cell.endings;
+      this.#polled = this.lease.cell.endings;
       const answer = await this.line.call(rpc.poll, { lease: { id: this.terms.id } }, limits).catch(() => {});
       if (answer && !answer.unknownLease) {
         this.#obey(answer.orders);

@@ -1,5 +1,5 @@
 /** What the server answers, with enums as lower-case words, times as dates and bodies that can be read. */
-import { Body, HasBody } from "./body.js";
+import { Body, type HasBody, withBody } from "./body.js";
 import * as pb from "./proto.js";
 
 export type Word<Enum> = Lowercase<Exclude<keyof Enum & string, "UNSPECIFIED">>;
@@ -171,10 +171,11 @@ export function dispatchId(subject: DispatchLike): string {
   return typeof subject === "string" ? subject : subject.dispatch;
 }
 
+const Readable = withBody(class {});
+
 /** `proto` is not enumerable, since its big integers would break `JSON.stringify`. */
 function readable(proto: pb.Message | pb.Outcome, changed: object): HasBody {
-  const { body, ...fields } = proto;
-  const view = Object.assign(new HasBody(new Body(body)), fields, changed);
+  const view = Object.assign(new Readable(), proto, changed, { body: new Body(proto.body) });
   return Object.defineProperty(view, "proto", { value: proto });
 }
 

@@ -28,8 +28,6 @@ export interface WorkerOptions {
   name?: string;
 }
 
-/** The answers to several unary Polls could overtake each other, and reorder a run's steers. */
-const POLLS = 1;
 const SHUTTING_DOWN = "Its worker is shutting down.";
 
 export class Worker implements AsyncDisposable {
@@ -112,7 +110,7 @@ export class Worker implements AsyncDisposable {
       const terms = newTerms({ agents: [...this.#offers], capacity, termSeconds, worker });
       const shift: Shift = new Shift(this.#line, terms, (execution) => void this.#execute(shift, execution));
       this.#shift = shift;
-      await shift.open(POLLS, !first);
+      await shift.open(!first);
       if (!shift.error) opened();
       await shift.over;
       if (!this.#stopping && !shift.error) {
@@ -144,7 +142,7 @@ export class Worker implements AsyncDisposable {
 
 function success(result: unknown): Ending {
   try {
-    return { body: encode(result instanceof Run ? result.body : result) };
+    return { body: encode(result) };
   } catch (error) {
     return failure(`The result cannot be stored. ${error}`);
   }
