@@ -6,7 +6,7 @@ import pytest
 
 from tests.conformance import projects
 from tests.conformance.driving import Driver
-from tests.sdk.relay import Relay
+from tests.conformance.jamming import JammingRelay
 
 # Each client's project, and the command that starts its driver there.
 CLIENTS = {
@@ -74,11 +74,11 @@ def operator(namespace):
 
 @pytest.fixture
 def relay(namespace):
-    with Relay(namespace.server.address) as relaying:
+    with JammingRelay(namespace.server.address) as relaying:
         yield relaying
 
 
 @pytest.fixture
 def relayed(relay, start):
-    """A driver whose connections the test can break."""
+    """A driver whose connections the test can break or jam."""
     return start(TURNKEEPER_ADDRESS=relay.address)

@@ -49,6 +49,15 @@ def test_a_token_in_the_environment_beats_a_key_there(start, server, operator):
         assert operator.get_dispatch(receipt["dispatch"]).message.provenance.source_run == run.id
 
 
+@pytest.mark.parametrize("client", ["python-sync", "typescript", "go"])
+def test_an_adopted_run_needs_no_key_and_lends_its_token_to_no_other_call(start, operator, tmp_path):
+    driver = start(TURNKEEPER_HOME=tmp_path)
+    with operator.enter("one") as one, operator.enter("other") as other:
+        assert [driver.adopt(run.token).do("check", target="") for run in (one, other)] == [one.id, other.id]
+        assert driver.adopt(one.token).do("send", {"reply": "none"}, agent="other", body="x")["dispatch"]
+        assert driver.fails("wait", {"timeoutSeconds": 0.01}, dispatch=one.dispatch).kind == "BAD_KEY"
+
+
 def test_each_address_is_tried_and_no_proxy_is(start, server, nobody):
     proxies = dict.fromkeys(["http_proxy", "https_proxy", "HTTPS_PROXY", "grpc_proxy"], f"http://{nobody}")
     port = server.address.rpartition(":")[2]

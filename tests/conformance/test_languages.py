@@ -27,14 +27,56 @@ const { state } = JSON.parse(JSON.stringify(await keeper.wait(entered))).outcome
 console.log(JSON.stringify({ errors, state, leaks: shown.includes(entered.token) }));
 """
 
+SHARED_SIGNAL = """
+import { connect } from "turnkeeper-client";
 
-def test_a_plain_script_has_its_mistakes_named_and_ends_without_disconnecting(project, namespace, operator):
-    command = ["node", "--input-type=module", "--eval", PLAIN_JAVASCRIPT]
-    seen = json.loads(run(*command, cwd=project("typescript"), env=namespace.environment()))
+process.on("warning", (warning) => console.log(warning.name));
+const keeper = connect();
+const [before, after] = [new AbortController(), new AbortController()];
+const sends = ({ signal }, body) =>
+  Array.from({ length: 20 }, () => keeper.send("builder", body, { signal, createAgent: true }));
+const calls = [...sends(before, "withdrawn"), ...sends(after, "sent")];
+before.abort();
+await Promise.allSettled(calls);
+"""
+
+FORWARDED_RUN = """
+import { connect } from "turnkeeper-client";
+
+const keeper = connect();
+await keeper
+  .worker()
+  .agent("front", (run) => run.ask("back", run))
+  .agent("back", (run) => run)
+  .start();
+console.log(JSON.stringify((await keeper.ask("front", { batch: "C" })).json()));
+await keeper.disconnect();
+"""
+
+
+@pytest.fixture
+def node(project, namespace):
+    """Runs a script to its end, and returns what it printed."""
+    command = ["node", "--input-type=module", "--eval"]
+    return lambda script: run(*command, script, cwd=project("typescript"), env=namespace.environment())
+
+
+def test_a_plain_script_has_its_mistakes_named_and_ends_without_disconnecting(node, operator):
+    seen = json.loads(node(PLAIN_JAVASCRIPT))
 
     named = ["if_busy", "refuze", "Map", "a function", "max_live"]
     assert [name in error for name, error in zip(named, seen["errors"], strict=True)] == [True] * 5, seen
     assert (seen["state"], seen["leaks"], operator.dispatches()) == ("completed", False, [])
+
+
+def test_many_calls_share_a_signal_without_a_warning_and_those_given_up_at_once_are_not_sent(node, operator):
+    assert node(SHARED_SIGNAL) == ""
+    sent = [operator.get_dispatch(each.receipt.dispatch).message.body.data for each in operator.dispatches()]
+    assert sent == [b"sent"] * 20
+
+
+def test_a_run_or_an_outcome_passed_as_a_body_stands_for_its_own(node):
+    assert json.loads(node(FORWARDED_RUN)) == {"batch": "C"}
 
 
 @pytest.mark.parametrize("client", ["go"])
