@@ -14,6 +14,13 @@ def server(tmp_path_factory):
 
 
 @pytest.fixture
+def keeper(running):
+    """`running` is the test module's runtime."""
+    with running.namespace.connect_sync() as connected:
+        yield connected
+
+
+@pytest.fixture
 def gate():
     """Holds a scripted model's answer back until it is set."""
     yield (event := threading.Event())

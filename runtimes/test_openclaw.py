@@ -1,7 +1,6 @@
 """The plugin in an unmodified OpenClaw. Each test has its own sessions and scripts."""
 
 import re
-import subprocess
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +8,7 @@ import psutil
 import pytest
 
 import turnkeeper
+from runtimes import scenes
 from runtimes.hosts import PATIENCE, OpenClaw
 from runtimes.model import call, doing
 from tests.support.server import Server
@@ -23,12 +23,6 @@ AGENTS = ["planner", "researcher"]
 def running(server, tmp_path_factory):
     with OpenClaw(tmp_path_factory.mktemp("openclaw"), AGENTS, server.new_namespace()) as host:
         yield host
-
-
-@pytest.fixture
-def keeper(running):
-    with running.namespace.connect_sync() as connected:
-        yield connected
 
 
 @pytest.fixture
@@ -146,14 +140,7 @@ def test_a_message_to_a_busy_session_is_stored_and_answered_once(claw, keeper, g
 
 
 def test_two_sessions_of_one_agent_take_turns(claw, keeper, gate):
-    claw.model.scripts["planner"] = lambda request: gate.wait(PATIENCE) and "Done."
-    with ThreadPoolExecutor() as people:
-        answers = [people.submit(claw.say, "planner", "Work.", uuid.uuid4().hex) for _ in range(2)]
-        until(lambda: len(keeper.dispatches("planner")) == 2 and claw.model.requests, PATIENCE)
-        gate.set()
-
-    assert [answer.result() for answer in answers] == ["Done.", "Done."]
-    assert claw.model.most_at_once["planner"] == 1
+    scenes.two_people_take_turns(claw, keeper, gate, "planner")
 
 
 def test_duplicate_spawns_fold_and_a_different_one_does_not(claw, keeper, gate):
@@ -210,14 +197,11 @@ def test_a_message_from_turnkeeper_is_read_under_its_input_provenance(claw, keep
 
 
 def test_a_shell_command_passes_the_git_gate(claw, tmp_path):
-    subprocess.run(["git", "init", "-q", tmp_path], check=True)
-    claw.namespace.cli("gate", "git", "install", tmp_path, check=True)
-    commit = "git -c user.name=planner -c user.email=planner@example.com commit --allow-empty -m Plan"
+    commit = scenes.gated_commit(claw, tmp_path)
     claw.model.scripts["planner"] = doing(
         call("exec", command=commit, workdir=str(tmp_path), yieldMs=100_000)
     )
 
-    assert subprocess.run(commit, shell=True, cwd=tmp_path, env=claw.environment).returncode != 0
     assert "root-commit" in claw.say("planner", "Commit.")
 
 

@@ -2,13 +2,13 @@
 
 import re
 import signal
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import turnkeeper
+from runtimes import scenes
 from runtimes.hosts import PATIENCE, QwenPaw
 from runtimes.model import call, doing
 from tests.console.viewer import signed_in
@@ -25,12 +25,6 @@ REPORTS = [f"Report {number}: batch B has been built." for number in range(1, 5)
 def running(server, tmp_path_factory):
     with QwenPaw(tmp_path_factory.mktemp("qwenpaw"), AGENTS, server.new_namespace()) as host:
         yield host
-
-
-@pytest.fixture
-def keeper(running):
-    with running.namespace.connect_sync() as connected:
-        yield connected
 
 
 @pytest.fixture
@@ -154,14 +148,7 @@ def test_duplicate_tasks_fold_by_their_words_and_by_their_key(paw, keeper, gate)
 
 
 def test_two_people_in_two_chats_take_turns(paw, keeper, gate):
-    paw.model.scripts["programmer"] = lambda request: gate.wait(PATIENCE) and "Done."
-    with ThreadPoolExecutor() as people:
-        answers = [people.submit(paw.say, "programmer", "Work.") for _ in range(2)]
-        until(lambda: len(keeper.dispatches("programmer")) == 2 and paw.model.requests, PATIENCE)
-        gate.set()
-
-    assert [answer.result() for answer in answers] == ["Done.", "Done."]
-    assert paw.model.most_at_once["programmer"] == 1
+    scenes.two_people_take_turns(paw, keeper, gate, "programmer")
 
 
 def test_a_background_task_shows_progress_in_the_console_and_is_stopped_from_there(
@@ -241,13 +228,10 @@ def test_subagents_are_children_and_equal_ones_fold(paw, keeper, gate):
 
 def test_a_shell_command_passes_the_git_gate_and_the_model_never_sees_the_token(paw):
     repository = paw.home / ".qwenpaw" / "workspaces" / "programmer" / "repository"
-    subprocess.run(["git", "init", "-q", repository], check=True)
-    paw.namespace.cli("gate", "git", "install", repository, check=True)
-    commit = "git -c user.name=programmer -c user.email=programmer@example.com commit --allow-empty -m Batch"
+    commit = scenes.gated_commit(paw, repository)
     shell = call("execute_shell_command", command=commit, cwd=str(repository), timeout=PATIENCE)
     paw.model.scripts["programmer"] = doing(shell)
 
-    assert subprocess.run(commit, shell=True, cwd=repository, env=paw.environment).returncode != 0
     assert "root-commit" in paw.say("programmer", "Commit.")
     assert [arguments["command"] for arguments in paw.model.requests[-1].calls] == [commit]
 
