@@ -77,12 +77,13 @@ def test_trouble_is_an_error_span_that_names_both_parties(traced):
         if event.HasField("effect_begun"):
             begun[event.effect_begun.effect] = event
             continue
+        ended = event.effect_ended
         if event.refused.run and event.refused.other:
             span, parties = spans[event.serial], (event.refused.run, event.refused.other)
         elif event.run_ended.end == pb.RUN_END_LOST:
             span = spans[int(traces.span_id(event.run_ended.run), 16)]
             parties = (event.run_ended.run, tags(span).get("turnkeeper.worker"))
-        elif (start := begun.pop(event.effect_ended.effect, None)) and event.effect_ended.state == 4:
+        elif (start := begun.pop(ended.effect, None)) and ended.state == pb.EFFECT_STATE_UNKNOWN:
             effect = start.effect_begun
             span, parties = (
                 spans[start.serial],
