@@ -5,7 +5,8 @@ import shutil
 import tomllib
 from pathlib import Path
 
-from tests.packaging.installing import LOCK, ROOT, UV, build, install, run
+from tests.packaging.installing import LOCK, UV, build, install, run
+from tests.support.manual import ROOT
 
 DRIVERS = Path(__file__).parent / "drivers"
 NPM_INSTALL = ["npm", "install", "--prefer-offline", "--no-audit", "--no-fund", "--ignore-scripts"]

@@ -2,41 +2,33 @@
 
 import re
 
-import pytest
-
 from tests.conformance import projects
-from tests.packaging.installing import ROOT, run
+from tests.packaging.installing import run
+from tests.support.manual import ROOT, Example, each_example, examples, read
 
-GRPCURL = ROOT / re.search(r"^GRPCURL := (.*)", (ROOT / "Makefile").read_text(), re.M)[1]
-
-
-def examples(page, language):
-    found = re.findall(
-        rf"```{language}\n(.*?)```\n(?:```text\n(.*?)```)?", (ROOT / "docs" / page).read_text(), re.S
-    )
-    assert found
-    return [pytest.param(*example, id=str(number)) for number, example in enumerate(found)]
+GRPCURL = ROOT / re.search(r"^GRPCURL := (.*)", read("Makefile"), re.M)[1]
 
 
-@pytest.mark.parametrize(("code", "expected"), examples("typescript.md", "ts"))
-def test_a_typescript_example_prints_what_the_page_says(project, namespace, code, expected):
+@each_example("docs/typescript.md")
+def test_a_typescript_example_prints_what_the_page_says(project, namespace, example):
     source = project("typescript") / f"{namespace.name}.ts"
-    source.write_text(code)
-    assert run("node", projects.compile_typescript(source), env=namespace.environment()) == expected
+    source.write_text(example.code)
+    example.check(run("node", projects.compile_typescript(source), env=namespace.environment()))
 
 
-@pytest.mark.parametrize(("code", "expected"), examples("go.md", "go"))
-def test_a_go_example_prints_what_the_page_says(project, namespace, code, expected):
+@each_example("docs/go.md")
+def test_a_go_example_prints_what_the_page_says(project, namespace, example):
     folder = project("go") / "project" / namespace.name
     folder.mkdir()
-    (folder / "main.go").write_text(code)
-    assert run("go", "run", ".", cwd=folder, env=namespace.environment()) == expected
+    (folder / "main.go").write_text(example.code)
+    example.check(run("go", "run", ".", cwd=folder, env=namespace.environment()))
 
 
-def test_grpcurl_alone_makes_a_whole_turn(namespace):
+def test_grpcurl_alone_makes_a_whole_turn(namespace, tmp_path):
     assert GRPCURL.exists(), f"Run `make {GRPCURL.relative_to(ROOT)}` first."
-    script, expected = map("".join, zip(*(each.values for each in examples("grpcurl.md", "sh")), strict=True))
+    steps = examples("docs/grpcurl.md")
+    whole = Example("sh", "".join(step.code for step in steps), "".join(step.output for step in steps))
     environment = namespace.environment()
     environment["PATH"] = f"{GRPCURL.parent}:{environment['PATH']}"
 
-    assert run("sh", "-ec", script, env=environment) == expected
+    whole.run(environment, tmp_path)

@@ -1,12 +1,11 @@
 """examples/three_languages, as its README says to run it."""
 
-import re
 import shutil
 
 import pytest
 
 from tests.forensics.jaeger import Jaeger
-from tests.packaging.installing import ROOT, run
+from tests.support.manual import ROOT, examples
 from tests.support.server import Server
 from tests.support.waiting import until
 
@@ -19,18 +18,13 @@ def test_three_languages_work_on_one_repository_and_yield_one_trace(tmp_path):
         shutil.copytree(
             ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("node_modules", "dist")
         )
-    readme = (ROOT / EXAMPLE / "README.md").read_text()
-    [(script, expected)] = re.findall(r"```sh\n(.*?)```\n```text\n(.*?)…\n```", readme, re.S)
+    [example] = examples(f"{EXAMPLE}/README.md")
     quickly = {"npm_config_prefer_offline": "true", "npm_config_audit": "false"}
 
     with Jaeger(tmp_path).running() as jaeger:
-        exporting = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://{jaeger.http}"}
+        exporting = {"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"http://{jaeger.http}/v1/traces"}
         with Server(tmp_path / "home", environment=exporting) as server:
-            printed = run(
-                "sh", "-ec", script, cwd=tmp_path / EXAMPLE, env=server.default.environment(**quickly)
-            )
-            assert printed.startswith(expected)
-            trace = printed.removeprefix(expected).strip()
+            trace = example.run(server.default.environment(**quickly), tmp_path / EXAMPLE).split()[-1]
 
             def work():
                 names = (span["name"] for span in jaeger.search().get(trace, []))
