@@ -140,7 +140,7 @@ class MemoryWriter:
         state, store = self._state, self.store
         self._until_warm(machine.flush)
         self._tell_events()
-        store.log += [event for _, event in state.events]
+        store.log += [event for *_, event in state.events]
         store.bodies.update(state.new_bodies)
         store.save(state.take_changes())
         for body in state.wanted_bodies:
@@ -168,7 +168,7 @@ class MemoryWriter:
         events, bodies = self._state.events, self._state.new_bodies
         if len(events) > self._events_told:
             fresh = events[self._events_told :]
-            self._history += [(kind, (event, bodies.get(event.position))) for kind, event in fresh]
+            self._history += [(kind, (event, bodies.get(event.position))) for kind, _, event in fresh]
             self._events_told = len(events)
 
     def _until_warm(self, step, *arguments):

@@ -51,7 +51,7 @@ class Entry:
         if self._interrupt and run._halt is None:
             run._task = asyncio.current_task()
         self._attached = _tracing.attach(run.proto) if self._interrupt else None
-        shift.watch_for_slow([run])
+        shift.watch_for_slow([run.id])
         return run
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:

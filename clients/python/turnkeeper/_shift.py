@@ -68,11 +68,12 @@ class Shift:
 
     def take(self, proto: types_pb2.Run) -> Run:
         run = self.runs[proto.id] = Run(self, proto)
-        for message in proto.steers:
+        for message in proto.steers[:]:  # Iterating the field itself ends in an exception, which is slow.
             run._offer(message)
         return run
 
-    def watch_for_slow(self, runs: list[Run]) -> None:
+    def watch_for_slow(self, runs: list[str]) -> None:
+        """By their ids, so that the timer keeps no finished run and its bodies in memory."""
         self.line.later(_ACKNOWLEDGE_AFTER_SECONDS, partial(self._acknowledge, runs))
 
     async def conclude(self, run: Run, result: object, error: BaseException | None) -> bool:
@@ -209,9 +210,8 @@ class Shift:
         for grant in grants:
             run_id = grant.id
             if run_id not in self.runs and run_id not in ended:  # In this order: `conclude` uses the other.
-                run = self.take(grant)
-                started.append(run)
-                begin(run)
+                started.append(run_id)
+                begin(self.take(grant))
         self.watch_for_slow(started)
 
     def _pass_on(self, orders: keeper_pb2.Orders) -> None:
@@ -228,7 +228,7 @@ class Shift:
             if (run := self.runs.get(order.run)) and order.notice not in run.proto.notices:
                 run.proto.notices.append(order.notice)
 
-    def _acknowledge(self, runs: list[Run]) -> None:
-        for run in runs:
+    def _acknowledge(self, runs: list[str]) -> None:
+        for run in filter(None, map(self.runs.get, runs)):
             if run._executing and not run._stop_reason and not run._ending:
                 run._defer(run.dispatch)

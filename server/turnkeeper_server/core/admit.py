@@ -81,9 +81,10 @@ def admit(state: State, ticket: Ticket, intake: Intake) -> None:
     _describe(state, admitted, intake, agent, request, key_name)
     _stamp(admitted.provenance, intake, key_name, caller)
     traces.place(state, admitted, caller, intake.call.traceparent)
-    _place(state, admitted, intake, destination, caller, fresh_key=bool(intake.key) and former is None)
+    fresh_key = bool(intake.key) and former is None
+    _place(state, admitted, intake, destination, caller, fresh_key)
     subscribed = _subscription(state, admitted, intake, destination, caller) if caller else None
-    if admitted.work.after:
+    if intake.work.after:
         _come_after(state, admitted, caller)
     if intake.lease is not None:
         admitted.lease, admitted.lease_seconds = leases.terms_of_entry(state, intake.lease, agent)
@@ -103,11 +104,7 @@ def admit(state: State, ticket: Ticket, intake: Intake) -> None:
     event.dispatch = id = ids.dispatch_id(state.next_serial())
     state.emit(event, intake.body)
     if caller and subscribed:
-        subscribed.callee, subscribed.owned, subscribed.fresh_key = (
-            id,
-            True,
-            bool(intake.key) and former is None,
-        )
+        subscribed.callee, subscribed.owned, subscribed.fresh_key = id, True, fresh_key
         subscriptions.subscribe(state, caller, subscribed)
         duplicates.remember(state, caller, id)
     return _answer(state, ticket, intake, caller, state.live.dispatches[id], 0)
@@ -134,9 +131,7 @@ def _describe(
         admitted.request, admitted.request_digest = request, intake.request_digest
     if intake.key:
         own_ttl = work.HasField("key_ttl_seconds")
-        admitted.key_ttl_seconds = (
-            work.key_ttl_seconds if own_ttl else state.policies.of(agent).key_ttl_seconds
-        )
+        admitted.key_ttl_seconds = work.key_ttl_seconds if own_ttl else state.policies[agent].key_ttl_seconds
     if intake.child and not intake.token:
         admitted.content_digest = duplicates.anonymous_digest(intake, key_name)
     if work.if_busy == pb.IF_BUSY_STEER:
@@ -173,7 +168,7 @@ def _place(
         admitted.heir = caller.id if caller.inherits else caller.heir
         if fresh_key:
             admitted.provenance.hops = 0
-        admitted.parked = admitted.provenance.hops > state.policies.of(admitted.work.agent).max_hops
+        admitted.parked = admitted.provenance.hops > state.policies[admitted.work.agent].max_hops
     if intake.child:
         admitted.child, admitted.depth = True, caller.depth + 1 if caller else 1
         admitted.lineage.extend((*caller.lineage, caller.id, caller.session) if caller else ())
@@ -254,8 +249,7 @@ def _guard(
         return []
 
     admitted.session = destination.session.id if destination.session else ids.UNBORN
-    event.dispatch = ids.UNBORN
-    unborn = new_dispatch(event)
+    unborn = new_dispatch(ids.UNBORN, event)
     parties = {"run": caller.run.id} if caller and caller.run else {"caller": intake.identity}
     targets.require_permitted(state, unborn.agent, targets.needed(state, unborn), caller, **parties)
     if if_busy == pb.IF_BUSY_REPLACE:

@@ -32,7 +32,7 @@ def require_room(state: State, destination: Destination) -> None:
 
 
 def require_budget(state: State, admitted: ev.Admitted) -> None:
-    policy, root = state.policies.of(admitted.work.agent), admitted.provenance.root
+    policy, root = state.policies[admitted.work.agent], admitted.provenance.root
     if admitted.child and admitted.depth > policy.max_depth:
         problem = f"This spawn would be {admitted.depth} deep, and `max_depth` is {policy.max_depth}."
         advice = "Do the work in this run instead."

@@ -58,7 +58,7 @@ def blockers(state: State, d: Dispatch) -> Iterator[Block]:
                 yield Block(pb.BLOCKER_KIND_EARLIER, sorted(earlier))
 
     own_claim = (SLOT if d.lease else AGENT, d.agent)
-    free_slots = state.policies.of(d.agent).max_live - len(live.slots.get(d.agent, ()))
+    free_slots = state.policies[d.agent].max_live - len(live.slots.get(d.agent, ()))
     if free_slots <= 0:
         yield Block(pb.BLOCKER_KIND_SLOT, live.slots.of(d.agent), claim=own_claim)
     needed = targets.needed(state, d)
@@ -86,7 +86,7 @@ def has_room(state: State, claim: Claim) -> bool:
         return name not in state.live.held
     if kind == RESERVED + TARGET:
         return (TARGET, name) not in state.reserved
-    free_slots = state.policies.of(name).max_live - len(state.live.slots.get(name, ()))
+    free_slots = state.policies[name].max_live - len(state.live.slots.get(name, ()))
     if kind == RESERVED + SLOT:
         return free_slots > 1 or (SLOT, name) not in state.reserved
     if free_slots <= 0:
@@ -99,4 +99,4 @@ def is_lasting(state: State, d: Dispatch, block: Block) -> bool:
     if block.kind != pb.BLOCKER_KIND_WORKERS_BUSY:
         return True
     leases = state.servers.of(d.agent).values()
-    return all(0 < lease.capacity <= len(state.live.working.of(lease.id)) for lease in leases)
+    return all(0 < lease.capacity <= state.live.load_of(lease.id) for lease in leases)

@@ -98,7 +98,7 @@ class _Graph:
         return joined if d.lease and d.state == WAITING else [(START, id), *joined]
 
     def _max_live(self, agent: str) -> int:
-        return self._state.policies.of(agent).max_live
+        return self._state.policies[agent].max_live
 
     def _borrowers(self, d: Dispatch) -> list[Goal]:
         """No wait returns before the runs to which a hold has passed have ended."""

@@ -1,12 +1,11 @@
 """The three rules that fold a duplicate call into the first: request id, content and work key."""
 
 from collections import deque
-from hashlib import sha256
 
 from turnkeeper.v1 import types_pb2 as pb
 
 from . import ids, views
-from .intake import ENTER, Intake
+from .intake import ENTER, Intake, digest
 from .refusals import Refusal, quoted
 from .rows import CANCELLED, COMPLETED, Dispatch, Run, Subscription
 from .state import State, Ticket
@@ -43,9 +42,7 @@ def by_request_id(state: State, intake: Intake, request: str) -> Dispatch | None
 
 
 def anonymous_digest(intake: Intake, key_name: str) -> bytes:
-    return sha256(intake.content_digest + f"{key_name}{ids.SEPARATOR}{intake.identity}".encode()).digest()[
-        :16
-    ]
+    return digest(intake.content_digest + f"{key_name}{ids.SEPARATOR}{intake.identity}".encode())
 
 
 def by_content(state: State, intake: Intake, key_name: str, caller: Dispatch | None) -> Dispatch | None:

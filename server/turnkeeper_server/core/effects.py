@@ -216,7 +216,7 @@ def abandon(state: State, d: Dispatch, run: str) -> None:
     """What a run left open may or may not have happened, and may still be happening."""
     for effect in inheritance.own_effects(state, d):
         if effect.state == INTENDED and effect.run == run:
-            closed_seconds = state.policies.of(d.agent).effect_timeout_seconds if effect.target else 0
+            closed_seconds = state.policies[d.agent].effect_timeout_seconds if effect.target else 0
             ended = ev.EffectEnded(effect=effect.id, state=UNKNOWN, closed_seconds=closed_seconds)
             state.emit(ev.Event(dispatch=d.id, effect_ended=ended))
 

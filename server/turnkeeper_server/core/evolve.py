@@ -10,6 +10,7 @@ from turnkeeper.v1 import types_pb2 as pb
 
 from . import ids, rows
 from .live import Live
+from .policy import Policies
 from .rows import COMPLETED, PENDING, RUNNING, WAITING, BodyRef, Dispatch
 from .tables import Tables
 
@@ -24,6 +25,7 @@ class Projection(Tables):
         self.position = position
         self.serial = serial
         self.live = Live()
+        self.policies = Policies(self.agents)
 
     def index(self) -> None:
         """Builds the indexes, once, when the open rows have been installed."""
@@ -47,14 +49,15 @@ def evolve(state: Projection, event: ev.Event) -> str:
     kind = event.WhichOneof("kind")
     if kind is None:
         raise UnknownEvent(f"event {event.position} is of a kind that this version does not know")
-    EVOLVE[kind](state, event)
+    EVOLVE[kind](state, event.dispatch, event)
     state.position = event.position
     state.serial = event.serial
     return kind
 
 
 def _body(event: ev.Event) -> BodyRef | None:
-    return (event.position, event.body_size) if event.HasField("body_size") else None
+    size = event.body_size
+    return (event.position, size) if size or event.HasField("body_size") else None
 
 
 def _changed(state: Projection, d: Dispatch) -> None:
@@ -62,31 +65,28 @@ def _changed(state: Projection, d: Dispatch) -> None:
     state.live.place(d)
 
 
-def new_dispatch(event: ev.Event) -> Dispatch:
+def new_dispatch(id: str, event: ev.Event) -> Dispatch:
     admitted = event.admitted
     work, provenance = admitted.work, admitted.provenance
+    labels = work.labels
+    # In order, because this many keywords would cost several times as much.
     d = Dispatch(
-        id=event.dispatch,
-        session=admitted.session,
-        agent=work.agent,
-        state=PENDING,
-        stored_at=event.at,
-        work=work.SerializeToString(deterministic=True),
-        body=_body(event),
-        body_digest=admitted.body_digest,
-        lane=admitted.lane,
-        trace_id=admitted.trace_id,
-        key=work.key,
-        key_ttl_seconds=admitted.key_ttl_seconds,
-        origin=provenance.kind,
-        key_name=provenance.key_name,
-        source_agent=provenance.source_agent,
-        cause=provenance.cause,
-        declared_channel=provenance.declared_channel,
-        declared_tool=provenance.declared_tool,
-        after=admitted.after,
-        steer=admitted.steer,
+        id,
+        admitted.session,
+        work.agent,
+        PENDING,
+        event.at,
+        work.SerializeToString(deterministic=True) if labels else work.SerializeToString(),
+        _body(event),
+        admitted.body_digest,
+        admitted.lane,
+        admitted.trace_id,
+        work.key,
+        admitted.key_ttl_seconds,
     )
+    d.origin, d.key_name, d.source_agent = provenance.kind, provenance.key_name, provenance.source_agent
+    d.declared_channel, d.declared_tool = provenance.declared_channel, provenance.declared_tool
+    d.cause, d.after, d.steer = provenance.cause, admitted.after, admitted.steer
     if d.cause:
         d.source_session, d.source_run, d.root = (
             provenance.source_session,
@@ -107,15 +107,15 @@ def new_dispatch(event: ev.Event) -> Dispatch:
         d.replaces, d.inherits = tuple(admitted.replaces), tuple(admitted.inherits)
     if work.targets or work.expect:
         d.targets, d.expect = tuple(work.targets), tuple(work.expect)
-    if work.labels:
-        d.labels = dict(sorted(work.labels.items()))
+    if labels:
+        d.labels = dict(sorted(labels.items()))
     if announce_to := work.announce_to:
         d.announce_to = (announce_to,)
     return d
 
 
-def _admitted(state: Projection, event: ev.Event) -> None:
-    d = new_dispatch(event)
+def _admitted(state: Projection, dispatch: str, event: ev.Event) -> None:
+    d = new_dispatch(dispatch, event)
     # An open dispatch keeps its session in memory.
     state.sessions.row(d.session)
     if d.origin == pb.ORIGIN_ANNOUNCE:
@@ -131,19 +131,19 @@ def _admitted(state: Projection, event: ev.Event) -> None:
         state.requests.save(request, rows.Request(d.id, admitted.request_digest, d.stored_at))
 
 
-def _folded(state: Projection, event: ev.Event) -> None:
+def _folded(state: Projection, dispatch: str, event: ev.Event) -> None:
     folded = event.folded
     if folded.announce_to:
-        d = state.dispatches.row(event.dispatch)
+        d = state.dispatches.row(dispatch)
         d.announce_to += (folded.announce_to,)
         state.dispatches.save(d.id, d)
     if folded.request:
-        state.requests.save(folded.request, rows.Request(event.dispatch, folded.request_digest, event.at))
+        state.requests.save(folded.request, rows.Request(dispatch, folded.request_digest, event.at))
 
 
-def _subscribed(state: Projection, event: ev.Event) -> None:
+def _subscribed(state: Projection, dispatch: str, event: ev.Event) -> None:
     subscribed = event.subscribed
-    caller, callee = state.dispatches.rows((event.dispatch, subscribed.callee))
+    caller, callee = state.dispatches.rows((dispatch, subscribed.callee))
     call = state.subscription(caller, callee.id) or rows.Subscription(caller.id, callee.id, event.position, 0)
     call.reply, call.blocking, call.owned = subscribed.reply, subscribed.blocking, subscribed.owned
     call.steer_reply, call.exchanges = subscribed.steer_reply, subscribed.exchanges
@@ -162,9 +162,9 @@ def _subscribed(state: Projection, event: ev.Event) -> None:
     _save_call(state, caller, call)
 
 
-def _outcome_routed(state: Projection, event: ev.Event) -> None:
+def _outcome_routed(state: Projection, dispatch: str, event: ev.Event) -> None:
     routed = event.outcome_routed
-    caller = state.dispatches.row(event.dispatch)
+    caller = state.dispatches.row(dispatch)
     call = state.subscription(caller, routed.callee)
     assert call
     call.route, call.blocking, call.for_receipt = routed.route, False, False
@@ -177,9 +177,9 @@ def _save_call(state: Projection, caller: Dispatch, call: rows.Subscription) -> 
     state.live.place_call(caller, call)
 
 
-def _run_started(state: Projection, event: ev.Event) -> None:
+def _run_started(state: Projection, dispatch: str, event: ev.Event) -> None:
     started, at = event.run_started, event.at
-    d = state.dispatches.row(event.dispatch)
+    d = state.dispatches.row(dispatch)
     if d.state == WAITING:
         d.wakes += 1
         d.hops += 1
@@ -201,16 +201,16 @@ def _run_started(state: Projection, event: ev.Event) -> None:
     _changed(state, d)
 
 
-def _run_stopped(state: Projection, event: ev.Event) -> None:
-    d = state.dispatches.row(event.dispatch)
+def _run_stopped(state: Projection, dispatch: str, event: ev.Event) -> None:
+    d = state.dispatches.row(dispatch)
     assert d.run
     d.run.stop_reason = event.run_stopped.reason
     state.dispatches.save(d.id, d)
 
 
-def _run_ended(state: Projection, event: ev.Event) -> None:
+def _run_ended(state: Projection, dispatch: str, event: ev.Event) -> None:
     ended = event.run_ended
-    d = state.dispatches.row(event.dispatch)
+    d = state.dispatches.row(dispatch)
     run = d.run
     assert run
     run.end = end = ended.end
@@ -238,9 +238,9 @@ def _run_ended(state: Projection, event: ev.Event) -> None:
     _changed(state, d)
 
 
-def _finished(state: Projection, event: ev.Event) -> None:
+def _finished(state: Projection, dispatch: str, event: ev.Event) -> None:
     finished = event.finished
-    d = state.dispatches.row(event.dispatch)
+    d = state.dispatches.row(dispatch)
     session = state.sessions.row(d.session)
     d.state, d.answered_at = finished.state, event.at
     if not finished.keeps_result:
@@ -255,14 +255,14 @@ def _finished(state: Projection, event: ev.Event) -> None:
     _changed(state, d)
 
 
-def _offered(state: Projection, event: ev.Event) -> None:
-    d = state.dispatches.row(event.dispatch)
+def _offered(state: Projection, dispatch: str, event: ev.Event) -> None:
+    d = state.dispatches.row(dispatch)
     d.offered_to, d.delivered_at, d.path = event.offered.run, event.at, pb.PATH_STEERED
     _changed(state, d)
 
 
-def _consumed(state: Projection, event: ev.Event) -> None:
-    d = state.dispatches.row(event.dispatch)
+def _consumed(state: Projection, dispatch: str, event: ev.Event) -> None:
+    d = state.dispatches.row(dispatch)
     d.consumed_at = event.at
     host = state.dispatches.row(ids.dispatch_of(event.consumed.run))
     if host is not d:
@@ -274,20 +274,20 @@ def _consumed(state: Projection, event: ev.Event) -> None:
     _changed(state, d)
 
 
-def _requeued(state: Projection, event: ev.Event) -> None:
-    d = state.dispatches.row(event.dispatch)
+def _requeued(state: Projection, dispatch: str, event: ev.Event) -> None:
+    d = state.dispatches.row(dispatch)
     d.offered_to, d.steer, d.path = "", False, pb.PATH_REQUEUED
     _changed(state, d)
 
 
-def _parked(state: Projection, event: ev.Event) -> None:
-    d = state.dispatches.row(event.dispatch)
+def _parked(state: Projection, dispatch: str, event: ev.Event) -> None:
+    d = state.dispatches.row(dispatch)
     d.parked = True
     _changed(state, d)
 
 
-def _unheld(state: Projection, event: ev.Event) -> None:
-    d = state.dispatches.row(event.dispatch)
+def _unheld(state: Projection, dispatch: str, event: ev.Event) -> None:
+    d = state.dispatches.row(dispatch)
     state.live.tie(d, False)
     if event.unheld.what == pb.BLOCKER_KIND_AFTER:
         d.after = ""
@@ -298,10 +298,10 @@ def _unheld(state: Projection, event: ev.Event) -> None:
     _changed(state, d)
 
 
-def _effect_begun(state: Projection, event: ev.Event) -> None:
+def _effect_begun(state: Projection, dispatch: str, event: ev.Event) -> None:
     begun, at = event.effect_begun, event.at
     id, target = begun.effect, begun.target
-    d = state.dispatches.row(event.dispatch)
+    d = state.dispatches.row(dispatch)
     earlier = state.effect(id)
     effect = rows.Effect(
         id,
@@ -333,11 +333,11 @@ def _adopt(state: Projection, d: Dispatch, effect: str) -> None:
         state.dispatches.save(d.id, d)
 
 
-def _effect_reused(state: Projection, event: ev.Event) -> None:
-    _adopt(state, state.dispatches.row(event.dispatch), event.effect_reused.effect)
+def _effect_reused(state: Projection, dispatch: str, event: ev.Event) -> None:
+    _adopt(state, state.dispatches.row(dispatch), event.effect_reused.effect)
 
 
-def _effect_ended(state: Projection, event: ev.Event) -> None:
+def _effect_ended(state: Projection, dispatch: str, event: ev.Event) -> None:
     ended = event.effect_ended
     effect = state.effect(ended.effect)
     assert effect
@@ -352,7 +352,7 @@ def _effect_ended(state: Projection, event: ev.Event) -> None:
         state.targets.save(hold.name, hold)
 
 
-def _target_taken(state: Projection, event: ev.Event) -> None:
+def _target_taken(state: Projection, dispatch: str, event: ev.Event) -> None:
     taken = event.target_taken
     if former := state.live.held.get(taken.target):
         state.live.place_target(former, False)
@@ -370,22 +370,22 @@ def _target_taken(state: Projection, event: ev.Event) -> None:
     state.live.place_target(target, True)
 
 
-def _target_released(state: Projection, event: ev.Event) -> None:
+def _target_released(state: Projection, dispatch: str, event: ev.Event) -> None:
     target = state.live.held[event.target_released.target]
     state.live.place_target(target, False)
     target.held, target.lenders, target.unreported = False, (), ()
     state.targets.save(target.name, target)
 
 
-def _noticed(state: Projection, event: ev.Event) -> None:
+def _noticed(state: Projection, dispatch: str, event: ev.Event) -> None:
     notice = event.noticed.notice
-    d = state.dispatches.row(event.dispatch)
+    d = state.dispatches.row(dispatch)
     kept = rows.Notice(notice.id, notice.message, notice.target, notice.holder_run, notice.refused_run)
     d.notices = (*d.notices, kept)[-_NOTICES_KEPT:]
     state.dispatches.save(d.id, d)
 
 
-def _session_opened(state: Projection, event: ev.Event) -> None:
+def _session_opened(state: Projection, dispatch: str, event: ev.Event) -> None:
     opened = event.session_opened
     session = rows.Session(
         opened.session,
@@ -395,7 +395,7 @@ def _session_opened(state: Projection, event: ev.Event) -> None:
         opened.origin,
         opened.made_by,
         event.at,
-        event.dispatch,
+        dispatch,
         opened.depth,
         tuple(opened.lineage),
     )
@@ -404,7 +404,7 @@ def _session_opened(state: Projection, event: ev.Event) -> None:
         state.addresses.save(opened.address, rows.Address(session.id))
 
 
-def _session_closed(state: Projection, event: ev.Event) -> None:
+def _session_closed(state: Projection, dispatch: str, event: ev.Event) -> None:
     session = state.sessions.row(event.session_closed.session)
     session.closed_at = event.at
     state.sessions.save(session.id, session)
@@ -414,25 +414,25 @@ def policy_values(policy: pb.Policy) -> rows.PolicyValues:
     return {field.name: value for field, value in policy.ListFields()}
 
 
-def _policy_set(state: Projection, event: ev.Event) -> None:
+def _policy_set(state: Projection, dispatch: str, event: ev.Event) -> None:
     changed = event.policy_set
-    # A new row each time, so that what was worked out from the old one can tell that it is stale.
     former = state.agents.get(changed.agent) or rows.Agent(changed.agent)
     values = policy_values(changed.policy)
     layers = (values, former.declared) if changed.operator else (former.operator, values)
     state.agents.save(changed.agent, rows.Agent(changed.agent, *layers))
+    state.policies.pop(changed.agent, None)
 
 
-def _target_rule_set(state: Projection, event: ev.Event) -> None:
+def _target_rule_set(state: Projection, dispatch: str, event: ev.Event) -> None:
     rule = event.target_rule_set
     state.target_rules.save(rule.pattern, rows.TargetRule(rule.pattern, tuple(rule.agents), rule.removed))
 
 
-def _evidence_only(state: Projection, event: ev.Event) -> None:
+def _evidence_only(state: Projection, dispatch: str, event: ev.Event) -> None:
     """It tells what happened, and changes no row."""
 
 
-EVOLVE: dict[str, Callable[[Projection, ev.Event], None]] = {
+EVOLVE: dict[str, Callable[[Projection, str, ev.Event], None]] = {
     "admitted": _admitted,
     "folded": _folded,
     "subscribed": _subscribed,

@@ -152,7 +152,7 @@ def _will_start(state: State, d: Dispatch) -> bool:
 
 
 def _start(state: State, d: Dispatch) -> None:
-    policy = state.policies.of(d.agent)
+    policy = state.policies[d.agent]
     if d.state == WAITING and d.hops >= policy.max_hops and not steering.has_word_from_person(state, d):
         state.emit(ev.Event(dispatch=d.id, parked=ev.Parked()))
         return

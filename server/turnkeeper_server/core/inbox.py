@@ -7,12 +7,14 @@ from .rows import PENDING, RUNNING, WAITING, Dispatch
 
 def mark(ordered: list[str], id: str, member: bool) -> None:
     """Makes `id` a member of a sorted list, or not."""
-    at = bisect_left(ordered, id)
-    if at < len(ordered) and ordered[at] == id:
-        if not member:
-            del ordered[at]
-    elif member:
-        ordered.insert(at, id)
+    if not ordered or ordered[-1] < id:
+        if member:
+            ordered.append(id)
+    elif ordered[at := bisect_left(ordered, id)] != id:
+        if member:
+            ordered.insert(at, id)
+    elif not member:
+        del ordered[at]
 
 
 def is_steerable(d: Dispatch) -> bool:

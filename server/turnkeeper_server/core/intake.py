@@ -22,6 +22,10 @@ _NAMES = ("key", "session", "after", "source_channel", "source_tool")
 _ENUMS = {"if_busy": pb.IfBusy.values(), "reply": pb.Reply.values()}
 
 
+def digest(data: bytes) -> bytes:
+    return sha256(data).digest()[:16]
+
+
 class Intake:
     """Needs no state, so it is made once however often the call is decided."""
 
@@ -51,11 +55,11 @@ class Intake:
         self.call = call = request.call
         self.child = verb == SPAWN
         self.lease: api.Lease | None = None
-        if isinstance(request, api.EnterRequest):
+        if type(request) is api.EnterRequest:
             self.child, self.lease = request.child, request.lease
         self.token = call.token
         self.body = body = limits.body("body", work.body)
-        self.body_digest = sha256(body[1]).digest()[:16] if body else b""
+        self.body_digest = digest(body[1]) if body else b""
         work.ClearField("body")
         work.DiscardUnknownFields()
         fields = self._normalize(work)
@@ -64,12 +68,11 @@ class Intake:
         self._identify(caller)
 
         described = _encode((verb, self.child, body and body[0], self.body_digest, fields))
-        self.content_digest = digest = sha256(described).digest()[:16]
+        self.content_digest = self.request_digest = digest(described)
         self.request_id = limits.name("request_id", call.request_id)
-        self.request_digest = digest
         if call.again or call.allow_duplicate or self.sender:
             options = _encode((self.identity, call.again, call.allow_duplicate))
-            self.request_digest = sha256(digest + options).digest()[:16]
+            self.request_digest = digest(self.content_digest + options)
         limits.seconds("timeout_seconds", call.timeout_seconds)
 
     @staticmethod

@@ -27,7 +27,7 @@ def terms_of_entry(state: State, given: api.Lease, agent: str) -> tuple[str, flo
     limits.name("lease.worker", given.worker)
     # A Renew may have come first, and its caller trusts the term that it was told.
     known = state.leases.get(id)
-    return id, _checked_term(given) or (known.term if known else state.policies.of(agent).lease_seconds)
+    return id, _checked_term(given) or (known.term if known else state.policies[agent].lease_seconds)
 
 
 def hold_entry(state: State, id: str, term: float, given: api.Lease) -> None:
@@ -98,7 +98,7 @@ def _describe(state: State, ticket: Ticket, id: str, given: api.Lease) -> Lease:
     for agent, values in offers.items():
         agents.declare(state, agent, values, ticket.caller.key_name)
     # A lease keeps the term that its runs were logged with: its worker may not hear of a new one.
-    terms = [known.term] if known else [state.policies.of(agent).lease_seconds for agent in offers]
+    terms = [known.term] if known else [state.policies[agent].lease_seconds for agent in offers]
     lease = _extend(state, id, term or min(terms, default=policy.DEFAULT.lease_seconds))
     lease.description, lease.worker, lease.capacity = description, worker, given.capacity
     _serve(state, lease, {agent: values.get("attempts", 0) for agent, values in offers.items()})

@@ -52,12 +52,12 @@ class Live:
         self.replacing: dict[str, Dispatch] = {}
         self.parked: dict[str, Dispatch] = {}
 
-        # Dispatches by run id; by agent; and by lease: all, those not blocked in a wait, and those of
-        # them that have been lost before.
+        # Dispatches by run id; by agent; and by lease: all, those blocked in a wait, and those of the
+        # others that have been lost before.
         self.runs: dict[str, Dispatch] = {}
         self.slots: Index[Dispatch] = Index()
         self.leased: Index[Dispatch] = Index()
-        self.working: Index[Dispatch] = Index()
+        self.resting: Index[Dispatch] = Index()
         self.retried: Index[Dispatch] = Index()
         # Entered dispatches that have not started, by lease.
         self.entering: Index[Dispatch] = Index()
@@ -139,7 +139,8 @@ class Live:
         self.inboxes[d.session].running = d if live else None
         self.slots.mark(d.agent, d.id, d, live)
         self.leased.mark(run.lease, d.id, d, live)
-        self._place_work(d, run)
+        if self.blocked or self.lent or self.resting or d.was_lost:
+            self._place_work(d, run)
 
     def is_blocked(self, id: str) -> bool:
         """Whether its run is in a wait. One that has passed a hold on is, until it has that back."""
@@ -149,10 +150,14 @@ class Live:
         return id in self.blocked or d.run.id in self.lent
 
     def _place_work(self, d: Dispatch, run: Run) -> None:
-        working = not run.end and not ((self.blocked or self.lent) and self.is_blocked(d.id))
-        self.working.mark(run.lease, d.id, d, working)
+        resting = self.is_blocked(d.id)
+        self.resting.mark(run.lease, d.id, d, resting)
         if d.was_lost:
-            self.retried.mark(run.lease, d.id, d, working)
+            self.retried.mark(run.lease, d.id, d, not (run.end or resting))
+
+    def load_of(self, lease: str) -> int:
+        """The runs that use a worker's capacity."""
+        return len(self.leased.get(lease, ())) - len(self.resting.get(lease, ()))
 
     def place_call(self, caller: Dispatch, call: Subscription) -> None:
         if caller.finished:

@@ -59,19 +59,16 @@ def checked(policy: pb.Policy) -> dict[str, Any]:
     return values
 
 
-class Policies:
-    """The policy in force for each agent, worked out once for each change."""
+class Policies(dict[str, Policy]):
+    """The policy in force for each agent. It is worked out when first asked for, and again after a change."""
 
     def __init__(self, agents: Mapping[str, Agent | None]) -> None:
         self._agents = agents
-        self._known: dict[str, tuple[Agent, Policy]] = {}
 
-    def of(self, agent: str) -> Policy:
+    def __missing__(self, agent: str) -> Policy:
         row = self._agents.get(agent)
-        if row is None or not (row.operator or row.declared):
+        if row is None:
             return DEFAULT
-        known = self._known.get(agent)
-        if known is None or known[0] is not row:
-            values: dict[str, Any] = row.declared | row.operator
-            known = self._known[agent] = (row, Policy(**values))
-        return known[1]
+        values: dict[str, Any] = row.declared | row.operator
+        policy = self[agent] = Policy(**values) if values else DEFAULT
+        return policy

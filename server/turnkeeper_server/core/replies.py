@@ -52,7 +52,7 @@ def _message(state: State, d: Dispatch, agent: str) -> ev.Admitted:
     """An outcome as a message. It was accepted with the call, so no limit refuses it now."""
     admitted = ev.Admitted(work=pb.Work(agent=agent), lane=d.session, outcome_state=d.state)
     views.outcome_provenance(admitted.provenance, d)
-    admitted.parked = admitted.provenance.hops > state.policies.of(agent).max_hops
+    admitted.parked = admitted.provenance.hops > state.policies[agent].max_hops
     if d.result:
         admitted.outcome_body, admitted.outcome_body_size = d.result
     traces.place(state, admitted, d, "")

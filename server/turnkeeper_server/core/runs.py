@@ -31,9 +31,10 @@ def complete(state: State, ticket: Ticket, request: api.CompleteRequest) -> api.
     if request.acknowledged:
         _acknowledge(state, d, run, request.acknowledged)
 
-    if request.failed and request.retry and d.spent + 1 < run.attempts:
+    failed = request.failed
+    if failed and request.retry and d.spent + 1 < run.attempts:
         _end(state, d, run, pb.RUN_END_FAILED, _another_attempt(state, d), body)
-    elif request.failed:
+    elif failed:
         _end(state, d, run, pb.RUN_END_FAILED)
         outcomes.finish(state, d, FAILED, _HANDLER_FAILED, body)
     else:
@@ -43,7 +44,7 @@ def complete(state: State, ticket: Ticket, request: api.CompleteRequest) -> api.
             waiting = ev.RunEnded(next=WAITING, wake_on_first=request.wake_on_first)
             _end(state, d, run, pb.RUN_END_RETURNED, waiting, body)
         else:
-            ending, reason = _verdict(state, d) if d.expect else (COMPLETED, "")
+            ending, reason = _verdict(state, d)
             _end(state, d, run, pb.RUN_END_RETURNED)
             outcomes.finish(state, d, ending, reason, body)
     response = api.CompleteResponse()
@@ -61,7 +62,7 @@ def _verdict(state: State, d: Dispatch) -> tuple[int, str]:
 
 
 def _another_attempt(state: State, d: Dispatch) -> ev.RunEnded:
-    backoff = state.policies.of(d.agent).backoff_seconds * 2 ** min(d.spent, 30)
+    backoff = state.policies[d.agent].backoff_seconds * 2 ** min(d.spent, 30)
     return ev.RunEnded(next=PENDING, charged=True, backoff_seconds=min(backoff, LONGEST_BACKOFF_SECONDS))
 
 

@@ -25,7 +25,7 @@ class Destination:
 
 
 def pair_address(state: State, agent: str, identity: str) -> str:
-    return f"{agent}{ids.SEPARATOR}{'all' if state.policies.of(agent).one_session else identity}"
+    return f"{agent}{ids.SEPARATOR}{'all' if state.policies[agent].one_session else identity}"
 
 
 def pair(state: State, agent: str, identity: str) -> Destination:
@@ -33,7 +33,7 @@ def pair(state: State, agent: str, identity: str) -> Destination:
     session = lookup.open_session(state, address)
     if session:
         return Destination(session)
-    name = "" if state.policies.of(agent).one_session else identity.partition(":")[2]
+    name = "" if state.policies[agent].one_session else identity.partition(":")[2]
     return Destination(None, pb.SESSION_KIND_PAIR, name, address)
 
 

@@ -35,12 +35,12 @@ def settle(state: State) -> None:
     """Each step stays on its list until it is done, so after `Cold` this goes on where it was."""
     unsettled, chores, stirred = state.unsettled, state.chores, state.stirred
     while True:
-        if unsettled:
-            kind, event = unsettled[0]
-            if react := _REACTIONS.get(kind):
-                react(state, event)
+        while unsettled:
+            kind, dispatch, event = unsettled[0]
+            if kind in _REACTIONS:
+                _REACTIONS[kind](state, dispatch, event)
             unsettled.popleft()
-        elif chores:
+        if chores:
             chores[0]()
             chores.popleft()
         elif (state.candidates or state.freed or state.roomy or state.reserved) and grants.step(state):
@@ -90,12 +90,8 @@ def _back_off(state: State, d: Dispatch) -> None:
             state.after(remaining, resume)
 
 
-def _row(state: State, event: ev.Event) -> Dispatch:
-    return state.dispatches.row(event.dispatch)
-
-
-def _admitted(state: State, event: ev.Event) -> None:
-    d = _row(state, event)
+def _admitted(state: State, dispatch: str, event: ev.Event) -> None:
+    d = state.dispatches.row(dispatch)
     if d.after and not d.finished:
         _follow(state, d, state.dispatches.row(d.after))
     if d.steer and d.origin == pb.ORIGIN_USER:
@@ -115,23 +111,23 @@ def _follow(state: State, d: Dispatch, earlier: Dispatch) -> None:
         )
 
 
-def _moved(state: State, event: ev.Event) -> None:
+def _moved(state: State, dispatch: str, event: ev.Event) -> None:
     """A dispatch has changed its place in its session."""
-    d = _row(state, event)
+    d = state.dispatches.row(dispatch)
     grants.review_session(state, d.session)
     state.stir(d.id)
 
 
-def _run_started(state: State, event: ev.Event) -> None:
-    d = _row(state, event)
+def _run_started(state: State, dispatch: str, event: ev.Event) -> None:
+    d = state.dispatches.row(dispatch)
     if d.run and d.run.timeout_seconds and not d.run.end:
         _arm_run(state, d, d.run)
     grants.review_session(state, d.session)
     state.stir(d.id)
 
 
-def _run_stopped(state: State, event: ev.Event) -> None:
-    d = _row(state, event)
+def _run_stopped(state: State, dispatch: str, event: ev.Event) -> None:
+    d = state.dispatches.row(dispatch)
     state.stir(event.run_stopped.run)
     if (run := d.live_run) is None:
         return
@@ -143,8 +139,8 @@ def _run_stopped(state: State, event: ev.Event) -> None:
         _arm_run(state, d, run)
 
 
-def _run_ended(state: State, event: ev.Event) -> None:
-    d, live = _row(state, event), state.live
+def _run_ended(state: State, dispatch: str, event: ev.Event) -> None:
+    d, live = state.dispatches.row(dispatch), state.live
     run = d.run
     assert run
     if d.id in state.effects or d.adopted:
@@ -183,8 +179,8 @@ def _free_capacity(state: State, run: Run) -> None:
         state.roomy[lease.id] = lease
 
 
-def _finished(state: State, event: ev.Event) -> None:
-    d, live = _row(state, event), state.live
+def _finished(state: State, dispatch: str, event: ev.Event) -> None:
+    d, live = state.dispatches.row(dispatch), state.live
     if d.subscribers:
         replies.deliver(state, d)
     if d.announce_to:
@@ -206,8 +202,8 @@ def _finished(state: State, event: ev.Event) -> None:
     state.stir(d.id)
 
 
-def _subscribed(state: State, event: ev.Event) -> None:
-    caller = _row(state, event)
+def _subscribed(state: State, dispatch: str, event: ev.Event) -> None:
+    caller = state.dispatches.row(dispatch)
     if caller.run and event.subscribed.blocking:
         _free_capacity(state, caller.run)
     if state.live.held:
@@ -215,23 +211,23 @@ def _subscribed(state: State, event: ev.Event) -> None:
     deadlocks.watch(state)
 
 
-def _outcome_routed(state: State, event: ev.Event) -> None:
-    caller = _row(state, event)
+def _outcome_routed(state: State, dispatch: str, event: ev.Event) -> None:
+    caller = state.dispatches.row(dispatch)
     runs.conclude_entered(state, caller)
     grants.review_session(state, caller.session)
     state.stir(event.outcome_routed.callee)
 
 
-def _offered(state: State, event: ev.Event) -> None:
-    orders.post(state, state.dispatches.row(ids.dispatch_of(event.offered.run)), orders.STEER, event.dispatch)
-    state.stir(event.dispatch)
+def _offered(state: State, dispatch: str, event: ev.Event) -> None:
+    orders.post(state, state.dispatches.row(ids.dispatch_of(event.offered.run)), orders.STEER, dispatch)
+    state.stir(dispatch)
 
 
-def _noticed(state: State, event: ev.Event) -> None:
-    orders.post(state, _row(state, event), orders.NOTICE, str(event.noticed.notice.id))
+def _noticed(state: State, dispatch: str, event: ev.Event) -> None:
+    orders.post(state, state.dispatches.row(dispatch), orders.NOTICE, str(event.noticed.notice.id))
 
 
-def _effect_ended(state: State, event: ev.Event) -> None:
+def _effect_ended(state: State, dispatch: str, event: ev.Event) -> None:
     if state.live.held:
         effect = state.effect(event.effect_ended.effect)
         assert effect
@@ -240,7 +236,7 @@ def _effect_ended(state: State, event: ev.Event) -> None:
         _pass_on(state, effect.target)
 
 
-def _target_taken(state: State, event: ev.Event) -> None:
+def _target_taken(state: State, dispatch: str, event: ev.Event) -> None:
     state.stir(event.target_taken.run)
     _pass_on(state, event.target_taken.target)
 
@@ -251,16 +247,16 @@ def _pass_on(state: State, name: str) -> None:
         grants.review_awaited(state, holder)
 
 
-def _target_released(state: State, event: ev.Event) -> None:
+def _target_released(state: State, dispatch: str, event: ev.Event) -> None:
     state.freed[claims.TARGET, event.target_released.target] = None
 
 
-def _policy_set(state: State, event: ev.Event) -> None:
+def _policy_set(state: State, dispatch: str, event: ev.Event) -> None:
     for session in {d.session: None for d in state.live.by_agent.of(event.policy_set.agent).values()}:
         grants.review_session(state, session)
 
 
-_REACTIONS: dict[str, Callable[[State, ev.Event], None]] = {
+_REACTIONS: dict[str, Callable[[State, str, ev.Event], None]] = {
     "admitted": _admitted,
     "run_started": _run_started,
     "run_stopped": _run_stopped,

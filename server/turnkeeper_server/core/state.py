@@ -12,12 +12,14 @@ from turnkeeper.v1 import types_pb2 as pb
 from . import limits
 from .evolve import EVOLVE, Projection
 from .live import Index
-from .policy import Policies
 from .queues import Claim, Queues
 from .refusals import Repeats
 from .rows import Subscription
 from .timers import Action, Timer, Timers
 from .tokens import Tokens
+
+# An event after its kind and its dispatch, which are slow to read from it again and again.
+Entry = tuple[str, str, ev.Event]
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +102,6 @@ class State(Projection):
         super().__init__(position, serial)
         self.namespace = namespace
         self.tokens = Tokens(namespace, secret)
-        self.policies = Policies(self.agents)
         # Microseconds on the wall clock, for events; seconds on the monotonic clock, for timers.
         self.now = 0
         self.clock = 0.0
@@ -109,7 +110,7 @@ class State(Projection):
         self.repeats = Repeats()
 
         # What the writer takes away.
-        self.events: list[tuple[str, ev.Event]] = []
+        self.events: list[Entry] = []
         self.new_bodies: dict[int, limits.Body] = {}
         self.answers: list[tuple[Ticket, Message]] = []
         # Bodies in answers that the writer must fill in from the store.
@@ -135,7 +136,7 @@ class State(Projection):
         self.deadlock_timer: Timer | None = None
 
         # What `settle` has yet to look at.
-        self.unsettled: deque[tuple[str, ev.Event]] = deque()
+        self.unsettled: deque[Entry] = deque()
         self.chores: deque[Action] = deque()
         self.roomy: dict[str, Lease] = {}
         self.freed: dict[Claim, None] = {}
@@ -153,12 +154,12 @@ class State(Projection):
         event.serial = serial = now if now > self.serial else self.serial + 1
         if body is not None:
             event.body_size = len(body[1])
-        kind = event.WhichOneof("kind") or ""
-        EVOLVE[kind](self, event)
+        kind, dispatch = event.WhichOneof("kind") or "", event.dispatch
+        EVOLVE[kind](self, dispatch, event)
         self.position, self.serial = position, serial
         if body is not None:
             self.bodies[position] = self.new_bodies[position] = body
-        self.events.append(entry := (kind, event))
+        self.events.append(entry := (kind, dispatch, event))
         self.unsettled.append(entry)
 
     def after(self, seconds: float, action: Action) -> Timer:

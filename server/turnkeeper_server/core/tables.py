@@ -30,25 +30,27 @@ class StoredRows(NamedTuple):
     data: list[bytes]
 
 
-def _stored(changed: dict[str, rows.Row]) -> StoredRows:
-    return StoredRows(
-        list(changed), [row.is_open() for row in changed.values()], list(map(_encode, changed.values()))
-    )
+class _Kind(Generic[R]):
+    """What is common to the rows of one kind: their prefix and type, and which of them have been saved."""
 
-
-class _Changes:
-    def __init__(self) -> None:
-        self.new: dict[str, rows.Row] = {}
-        self.others: dict[str, rows.Row] = {}
-
-
-class Table(dict[str, R | None], Generic[R]):
-    """`table[key]` is the row, or None if there is none, or raises `Cold`."""
-
-    def __init__(self, kind: str, row_type: type[R], changes: _Changes) -> None:
+    def __init__(self, kind: str, row_type: type[R]) -> None:
         self.prefix = kind + ":"
         self.decode = msgspec.msgpack.Decoder(row_type).decode
-        self._new, self._others = changes.new, changes.others
+        self.may_be_open = row_type.is_open is not rows.Row.is_open
+        self.new: dict[str, R] = {}
+        self.changed: dict[str, R] = {}
+
+    def move(self, saved: dict[str, R], into: StoredRows) -> None:
+        into.keys.extend(map(self.prefix.__add__, saved))
+        into.open.extend(
+            [row.is_open() for row in saved.values()] if self.may_be_open else [False] * len(saved)
+        )
+        into.data.extend(map(_encode, saved.values()))
+        saved.clear()
+
+
+class Table(_Kind[R], dict[str, R | None]):
+    """`table[key]` is the row, or None if there is none, or raises `Cold`."""
 
     def __missing__(self, key: str) -> R | None:
         raise Cold([self.prefix + key])
@@ -68,49 +70,44 @@ class Table(dict[str, R | None], Generic[R]):
 
     def save(self, key: str, row: R) -> None:
         # A row that is not in memory may still be stored, so only one that is known to be absent is new.
-        changes = self._new if self.get(key, row) is None else self._others
-        self[key] = changes[self.prefix + key] = row
+        saved = self.new if key in self.new or self.get(key, row) is None else self.changed
+        self[key] = saved[key] = row
 
     def add(self, key: str, row: R) -> None:
         """Saves a row under an id that has just been made."""
-        self[key] = self._new[self.prefix + key] = row
+        self[key] = self.new[key] = row
 
 
-class Parts(dict[str, dict[str, R]], Generic[R]):
+class Parts(_Kind[R], dict[str, dict[str, R]]):
     """Rows whose keys start with a dispatch's id. They are in memory exactly when that dispatch is."""
-
-    def __init__(self, kind: str, row_type: type[R], changes: _Changes) -> None:
-        self.prefix = kind + ":"
-        self.decode = msgspec.msgpack.Decoder(row_type).decode
-        self._new, self._others = changes.new, changes.others
 
     def of(self, dispatch: rows.Dispatch) -> Mapping[str, R]:
         return self.get(dispatch.id, NOTHING)
 
     def save(self, key: str, row: R) -> None:
         owned = self.setdefault(ids.dispatch_of(key), {})
-        changes = self._others if key in owned else self._new
-        owned[key] = changes[self.prefix + key] = row
+        saved = self.changed if key in owned and key not in self.new else self.new
+        owned[key] = saved[key] = row
 
 
 class Tables:
     def __init__(self) -> None:
-        self._changes = changes = _Changes()
-        self.agents = Table("agent", rows.Agent, changes)
-        self.target_rules = Table("target_rule", rows.TargetRule, changes)
-        self.sessions = Table("session", rows.Session, changes)
-        self.addresses = Table("address", rows.Address, changes)
-        self.dispatches = Table("dispatch", rows.Dispatch, changes)
-        self.work_keys = Table("work_key", rows.Pointer, changes)
-        self.requests = Table("request", rows.Request, changes)
-        self.targets = Table("target", rows.Target, changes)
-        self.target_effects = Table("target_effect", rows.Pointer, changes)
-        self.effects = Parts("effect", rows.Effect, changes)
-        self.subscriptions = Parts("subscription", rows.Subscription, changes)
+        self.agents = Table("agent", rows.Agent)
+        self.target_rules = Table("target_rule", rows.TargetRule)
+        self.sessions = Table("session", rows.Session)
+        self.addresses = Table("address", rows.Address)
+        self.dispatches = Table("dispatch", rows.Dispatch)
+        self.work_keys = Table("work_key", rows.Pointer)
+        self.requests = Table("request", rows.Request)
+        self.targets = Table("target", rows.Target)
+        self.target_effects = Table("target_effect", rows.Pointer)
+        self.effects = Parts("effect", rows.Effect)
+        self.subscriptions = Parts("subscription", rows.Subscription)
         self._tables: dict[str, Table[Any]] = {
             table.prefix[:-1]: table for table in vars(self).values() if isinstance(table, Table)
         }
         self._parts: dict[str, Parts[Any]] = {"effect": self.effects, "subscription": self.subscriptions}
+        self._kinds: list[_Kind[Any]] = [*self._tables.values(), *self._parts.values()]
 
     def effect(self, id: str) -> rows.Effect | None:
         owner = ids.dispatch_of(id)
@@ -156,17 +153,17 @@ class Tables:
 
     def open_prefixes(self) -> list[str]:
         """The kinds whose open rows are always in memory."""
-        return [t.prefix for t in (self.agents, self.target_rules, self.dispatches, self.targets)]
+        return [table.prefix for table in self._tables.values() if table.may_be_open]
 
     def take_changes(self) -> tuple[StoredRows, StoredRows]:
         """The rows saved since the last call: those that are surely new, which is cheaper, and the others."""
-        changes = self._changes
-        for key in changes.new.keys() & changes.others.keys():
-            changes.new[key] = changes.others.pop(key)
-        taken = _stored(changes.new), _stored(changes.others)
-        changes.new.clear()
-        changes.others.clear()
-        return taken
+        new, changed = StoredRows([], [], []), StoredRows([], [], [])
+        for kind in self._kinds:
+            if kind.new:
+                kind.move(kind.new, new)
+            if kind.changed:
+                kind.move(kind.changed, changed)
+        return new, changed
 
     def size(self) -> int:
         return sum(map(len, self._tables.values()))
@@ -177,18 +174,15 @@ class Tables:
         The same few sessions are used again and again, so all of them stay while there are no more
         than `sessions_kept`.
         """
-        assert not (self._changes.new or self._changes.others)
+        assert not any(kind.new or kind.changed for kind in self._kinds)
         sessions = {
             d.session: self.sessions[d.session] for d in self.dispatches.values() if d and d.is_open()
         }
         few_sessions = max(len(self.sessions), len(self.addresses)) <= sessions_kept
         for table in self._tables.values():
             if not (few_sessions and (table is self.sessions or table is self.addresses)):
-                # Most kinds of row are never open, and their tables need not be looked through.
-                may_be_open = table.prefix in self.open_prefixes()
-                kept = (
-                    {key: row for key, row in table.items() if row and row.is_open()} if may_be_open else {}
-                )
+                items = table.items() if table.may_be_open else ()
+                kept = {key: row for key, row in items if row and row.is_open()}
                 table.clear()
                 table.update(kept)
         self.sessions.update(sessions)

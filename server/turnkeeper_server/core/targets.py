@@ -15,7 +15,7 @@ from .state import State, Ticket
 
 def needed(state: State, d: Dispatch) -> tuple[str, ...]:
     """What a run of this dispatch must hold from its start."""
-    workspace = state.policies.of(d.agent).workspace
+    workspace = state.policies[d.agent].workspace
     return (workspace, *d.targets) if workspace and workspace not in d.targets else d.targets
 
 
@@ -51,7 +51,7 @@ def stays_open(state: State, hold: Target) -> bool:
     """Its live holder has left an effect open there past the timeout, so the hold is not about to pass."""
     if not hold.unreported or hold.run not in state.live.runs:
         return False
-    timeout = state.policies.of(hold.agent).effect_timeout_seconds
+    timeout = state.policies[hold.agent].effect_timeout_seconds
     effects = filter(None, map(state.effect, hold.unreported))
     return any(state.remaining(effect.begun_at, timeout) <= 0 for effect in effects)
 

@@ -275,7 +275,7 @@ def is_silent(state: State, d: Dispatch) -> bool:
     assert d.run
     activity = state.activity.get(d.run.id)
     heard_at = max(d.run.started_at, state.loaded_at, activity.active_at if activity else 0)
-    limit = state.policies.of(d.agent).silence_seconds
+    limit = state.policies[d.agent].silence_seconds
     return not state.live.is_blocked(d.id) and 0 < limit * 1e6 <= state.now - heard_at
 
 
@@ -300,7 +300,7 @@ def session(state: State, ticket: Ticket, out: views_pb2.Session, row: rows.Sess
 
 def agent(state: State, out: views_pb2.Agent, name: str) -> None:
     out.name = name
-    out.policy.CopyFrom(pb.Policy(**asdict(state.policies.of(name))))
+    out.policy.CopyFrom(pb.Policy(**asdict(state.policies[name])))
     for field, value in state.agents.row(name).operator.items():
         setattr(out.operator_policy, field, value)
     servers = state.servers.of(name)

@@ -10,7 +10,7 @@ def has_room(state: State, lease: Lease) -> bool:
     """A worker with no open Poll may be dead, so it is granted nothing."""
     if not lease.polls:
         return False
-    return not lease.capacity or len(state.live.working.get(lease.id, ())) < lease.capacity
+    return not lease.capacity or state.live.load_of(lease.id) < lease.capacity
 
 
 def with_room(state: State, agent: str) -> Lease | None:
@@ -40,7 +40,7 @@ def attempts(state: State, lease: Lease, agent: str) -> int:
     declared = lease.agents.get(agent)
     if declared and "attempts" not in state.agents.row(agent).operator:
         return declared
-    return state.policies.of(agent).attempts
+    return state.policies[agent].attempts
 
 
 def choose(state: State, d: Dispatch) -> Lease | None:

@@ -105,7 +105,7 @@ class ExportedLog(Log):
             }
             if not (_TAG.fullmatch(page.tag) and page.head >= 0 and with_bodies.issuperset(page.bodies)):
                 raise exports.BadExport(f"{path} has a page that no server gave. Make a new export.")
-            for last, data, filed in log.pack(with_kinds(page.events)):
+            for last, data, filed in log.pack(page.events):
                 copy.execute("insert or replace into events values (?, ?)", (last, data))
                 copy.executemany("insert or ignore into topics values (?, ?)", [(t, last) for t in filed])
 
@@ -118,7 +118,3 @@ class ExportedLog(Log):
     def _rows_on(self, topic: str) -> Iterable[bytes]:
         sql = "select data from topics join events using (last) where topic = ? order by last"
         return [data for (data,) in self._copy.execute(sql, [topic])]
-
-
-def with_kinds(events: Iterable[ev.Event]) -> list[tuple[str, ev.Event]]:
-    return [(event.WhichOneof("kind") or "", event) for event in events]

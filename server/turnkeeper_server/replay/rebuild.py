@@ -9,7 +9,7 @@ from turnkeeper.v1 import events_pb2 as ev
 
 from ..store import bodies, direct
 from ..store import log as stored_log
-from .logs import ExportedLog, StoredLog, with_kinds
+from .logs import ExportedLog, StoredLog
 from .replica import Observer, Replica
 from .verify import Bodies
 
@@ -70,7 +70,7 @@ def restore(export: ExportedLog, connection: direct.Connection, name: str, progr
                     last = ev.Event(
                         position=last.position + 1, at=last.at, serial=last.serial + 1, erased=erased
                     )
-                    yield stored_log.pack(with_kinds([last]))[0][:2]
+                    yield stored_log.pack([last])[0][:2]
 
             tables.load("events", event_rows())
             tables.load("bodies", body_rows())

@@ -13,7 +13,7 @@ from ..core.rows import Effect
 from ..core.state import Caller, State, Ticket
 from ..core.tables import Cold
 from ..store import log as stored_log
-from .logs import Log, inapplicable, with_kinds
+from .logs import Log, inapplicable
 from .scratch import scratch_database
 
 _CACHED_ROWS = 8_000
@@ -80,7 +80,7 @@ class Replica:
 
     def file(self, events: list[ev.Event]) -> None:
         """An observer that makes the topics too."""
-        for last, _, filed in stored_log.pack(with_kinds(events)):
+        for last, _, filed in stored_log.pack(events):
             self._spill.executemany("insert into topics values (?, ?)", [(topic, last) for topic in filed])
 
     def projections(self) -> Iterator[tuple[Any, ...]]:

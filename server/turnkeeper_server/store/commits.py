@@ -1,44 +1,55 @@
 """The one write: events, bodies, changed rows and the head, in one transaction."""
 
 from collections.abc import Mapping
+from functools import cache
+from itertools import count
 
 from ..core import limits
 from ..core.tables import StoredRows
 from . import bodies, log
-from .database import Bigints, Booleans, Byteas, Database, Texts
+from .database import Array, Bigints, Booleans, Byteas, Database, Texts
 from .namespaces import DURABLE, REPLICATED
 
-# Every insert reads from `head`, so nothing is written unless the head row has moved, under its lock.
-_COMMIT = f"""
-with head as (
-    update turnkeeper.namespaces set position = $4::bigint, serial = $5::bigint
-    where id = $1::integer and epoch = $2::bigint and position = $3::bigint
-    returning id, {DURABLE} as durable
-), events as (
-    insert into turnkeeper.events (namespace, last, data) select id, e.* from head, unnest($6, $7) e
-), bodies as (
-    insert into turnkeeper.bodies (namespace, last, data) select id, b.* from head, unnest($8, $9) b
-), topics as (
-    insert into turnkeeper.topics (namespace, last, topic) select id, t.* from head, unnest($10, $11) t
-), new_rows as (
-    insert into turnkeeper.projections (namespace, key, open, data)
-    select id, p.* from head, unnest($12, $13, $14) p
-), changed_rows as (
-    insert into turnkeeper.projections (namespace, key, open, data)
-    select id, p.* from head, unnest($15, $16, $17) p
-    on conflict (namespace, key) do update set open = excluded.open, data = excluded.data
-)
-select durable from head"""
+_HEAD = "id = $1::integer and epoch = $2::bigint and position = $3::bigint"
+_ADVANCE = f"""
+update turnkeeper.namespaces set position = $4::bigint, serial = $5::bigint where {_HEAD}
+returning id, {DURABLE} as durable"""
+# What a commit may insert: into which table and columns, and what to do about a row that is there.
+_INSERTS = {
+    "events": ("events", ("last", "data"), ""),
+    "bodies": ("bodies", ("last", "data"), ""),
+    "topics": ("topics", ("last", "topic"), ""),
+    "new_rows": ("projections", ("key", "open", "data"), ""),
+    "changed_rows": (
+        "projections",
+        ("key", "open", "data"),
+        "on conflict (namespace, key) do update set open = excluded.open, data = excluded.data",
+    ),
+}
 
 # A former primary still answers reads after its standby was promoted, but it can never commit again.
 # So where there is a standby, the check is a write.
-_HEAD = "id = $1::integer and epoch = $2::bigint and position = $3::bigint"
 _CHECK = f"""
 with touched as (
     update turnkeeper.namespaces set epoch = epoch where {_HEAD} and {REPLICATED} returning {DURABLE}
 )
 select true from touched
 union all select true from turnkeeper.namespaces where {_HEAD} and not {REPLICATED}"""
+
+
+@cache
+def _statement(inserts: tuple[str, ...]) -> str:
+    """Only the inserts that have rows, since Postgres opens the table and the indexes of each.
+
+    Every one reads from `head`, so nothing is written unless the head row has moved, under its lock.
+    """
+    parameters, steps = count(6), [f"head as ({_ADVANCE})"]
+    for name in inserts:
+        table, columns, on_conflict = _INSERTS[name]
+        arrays = ", ".join(f"unnest(${next(parameters)})" for _ in columns)
+        into = f"turnkeeper.{table} (namespace, {', '.join(columns)})"
+        steps.append(f"{name} as (insert into {into} select id, {arrays} from head {on_conflict})")
+    return f"with {', '.join(steps)} select durable from head"
 
 
 class Deposed(Exception):
@@ -59,19 +70,25 @@ class Commit:
     ) -> None:
         """`position` is that of the last event."""
         self.position, self.has_events = position, events.count > 0
-        self._sql = _COMMIT if self.has_events else _CHECK
+        self._sql = _CHECK
         self._values: list[object] = [namespace, epoch, position - events.count]
         if not self.has_events:
             return
-        rows = events.rows()
-        self._values += (position, events.last.serial)
-        self._values += (Bigints([row[0] for row in rows]), Byteas([row[1] for row in rows]))
-        packed = dict(bodies.pack(new_bodies))
-        self._values += (Bigints(list(packed)), Byteas(list(packed.values())))
-        self._values.append(Bigints([last for last, _, filed in rows for _ in filed]))
-        self._values.append(Texts([topic for _, _, filed in rows for topic in filed]))
-        for stored in changes:
-            self._values += (Texts(stored.keys), Booleans(stored.open), Byteas(stored.data))
+        lasts, data, filed = zip(*events.rows(), strict=True)
+        inserts: dict[str, tuple[Array, ...]] = {"events": (Bigints(lasts), Byteas(data))}
+        if new_bodies:
+            ends, packed = zip(*bodies.pack(new_bodies), strict=True)
+            inserts["bodies"] = Bigints(ends), Byteas(packed)
+        if topics := [topic for of_row in filed for topic in of_row]:
+            places = [last for last, of_row in zip(lasts, filed, strict=True) for _ in of_row]
+            inserts["topics"] = Bigints(places), Texts(topics)
+        for name, rows in zip(("new_rows", "changed_rows"), changes, strict=True):
+            if rows.keys:
+                inserts[name] = Texts(rows.keys), Booleans(rows.open), Byteas(rows.data)
+        self._sql = _statement(tuple(inserts))
+        self._values += (position, events.serial)
+        for columns in inserts.values():
+            self._values += columns
 
     async def write(self, database: Database) -> None:
         """Even with no events this asks Postgres, so that a deposed writer vouches for nothing."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,7 @@ import psycopg
 from psycopg.adapt import Dumper
 from psycopg.postgres import types
 from psycopg.pq import Format
+from psycopg.types import TypeInfo
 
 from .primary import Connection, Node, Primary, sever
 
@@ -23,52 +24,53 @@ class Array:
     """A one-dimensional array, packed here because psycopg's general packer is slow."""
 
     __slots__ = ("packed",)
-    element = ""
+    element: TypeInfo
 
-    def __init__(self, count: int, items: bytes) -> None:
-        self.packed = struct.pack("!iiiii", 1, 0, types[self.element].oid, count, 1) + items
+    def __init__(self, count: int, parts: Iterable[bytes]) -> None:
+        self.packed = b"".join([_pack_header(1, 0, self.element.oid, count, 1), *parts])
 
 
 class Byteas(Array):
-    element = "bytea"
+    element = types["bytea"]
 
     def __init__(self, items: Sequence[bytes]) -> None:
         parts: list[bytes] = [b""] * (2 * len(items))
         parts[::2] = map(_pack_length, map(len, items))
         parts[1::2] = items
-        super().__init__(len(items), b"".join(parts))
+        super().__init__(len(items), parts)
 
 
 class Texts(Byteas):
-    element = "text"
+    element = types["text"]
 
     def __init__(self, items: Sequence[str]) -> None:
         super().__init__(list(map(str.encode, items)))
 
 
 class Bigints(Array):
-    element = "int8"
+    element = types["int8"]
 
     def __init__(self, items: Sequence[int]) -> None:
-        super().__init__(len(items), b"".join([_pack_bigint(8, item) for item in items]))
+        super().__init__(len(items), [_pack_bigint(8, item) for item in items])
 
 
 class Booleans(Array):
-    element = "bool"
+    element = types["bool"]
 
     def __init__(self, items: Sequence[bool]) -> None:
-        super().__init__(len(items), b"".join(map(_BOOLEANS.__getitem__, items)))
+        super().__init__(len(items), [_TRUE if item else _FALSE for item in items])
 
 
+_pack_header = struct.Struct("!iiiii").pack
 _pack_length = struct.Struct("!i").pack
 _pack_bigint = struct.Struct("!iq").pack
-_BOOLEANS = (b"\0\0\0\1\0", b"\0\0\0\1\1")
+_FALSE, _TRUE = b"\0\0\0\1\0", b"\0\0\0\1\1"
 
 
 def _dumper(array: type[Array]) -> type[Dumper]:
     class Packed(Dumper):
         format = Format.BINARY
-        oid = types[array.element].array_oid
+        oid = array.element.array_oid
 
         def dump(self, obj: Array) -> bytes:
             return obj.packed

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from turnkeeper.v1 import events_pb2 as ev
 
 from ..core import topics
+from ..core.state import Entry
 from .database import Database, Texts
 
 END = 2**62
@@ -34,43 +35,43 @@ Row = tuple[int, bytes, set[str]]
 class Packer:
     """Packs consecutive events into rows as they come."""
 
-    def __init__(self, events: Iterable[tuple[str, ev.Event]] = ()) -> None:
+    def __init__(self, events: Sequence[Entry] = ()) -> None:
         self.count = 0
-        self.last = ev.Event()
+        # Of the last event.
+        self.position = self.serial = 0
         self._rows: list[Row] = []
         self._row: list[bytes] = []
         self._dispatches: set[str] = set()
         self._filed: set[str] = set()
-        self.add(events)
+        if events:
+            self.add(events)
 
-    def add(self, events: Iterable[tuple[str, ev.Event]]) -> None:
-        """Each comes with its kind."""
-        row, of_kind = self._row, topics.OF_KIND
-        for kind, event in events:
+    def add(self, events: Sequence[Entry]) -> None:
+        row, dispatches, of_kind = self._row, self._dispatches, topics.OF_KIND
+        for kind, dispatch, event in events:
             row.append(event.SerializeToString())
-            self._dispatches.add(event.dispatch)
+            dispatches.add(dispatch)
             if kind in of_kind:
                 self._filed.update(of_kind[kind](event))
-            self.count += 1
-            self.last = event
             if len(row) == _ROW_EVENTS:
-                self._end_row()
+                self._end_row(event.position)
+        self.count += len(events)
+        self.position, self.serial = event.position, event.serial
 
-    def _end_row(self) -> None:
+    def _end_row(self, last: int) -> None:
         filed = self._filed.union(map(topics.cohort, filter(None, self._dispatches)))
-        data = ev.SerializedEvents(events=self._row).SerializeToString()
-        self._rows.append((self.last.position, data, filed))
+        self._rows.append((last, ev.SerializedEvents(events=self._row).SerializeToString(), filed))
         for part in (self._row, self._dispatches, self._filed):
             part.clear()
 
     def rows(self) -> list[Row]:
         if self._row:
-            self._end_row()
+            self._end_row(self.position)
         return self._rows
 
 
-def pack(events: Iterable[tuple[str, ev.Event]]) -> list[Row]:
-    return Packer(events).rows()
+def pack(events: Iterable[ev.Event]) -> list[Row]:
+    return Packer([(event.WhichOneof("kind") or "", event.dispatch, event) for event in events]).rows()
 
 
 async def events(

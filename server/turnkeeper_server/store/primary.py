@@ -25,6 +25,9 @@ _RIVAL_SECONDS = 0.5
 _IDENTITY = """
 select case when pg_is_in_recovery() then '' else left(pg_walfile_name(pg_current_wal_lsn()), 8) end,
     pg_postmaster_start_time()::text, pg_backend_pid()"""
+# A plan that was made while a table was small would go on scanning it. Compiling is off because Postgres
+# takes a scan that it cannot avoid for a very costly one.
+_FOR_KEPT_PLANS = "set enable_seqscan = off; set jit = off"
 
 
 def parameters(url: str, name: str = "turnkeeper") -> dict[str, Any]:
@@ -102,13 +105,15 @@ class Primary:
         alarm = asyncio.get_running_loop().call_later(patience, sever, connection)
         try:
             [(timeline, started, pid)] = await (await connection.execute(_IDENTITY)).fetchall()
+            # A pooler makes up the process id that it greets a client with. Behind one, the next statement
+            # may reach a session in which nothing was set or prepared.
+            if pid == connection.info.backend_pid:
+                await connection.execute(_FOR_KEPT_PLANS)
+            else:
+                connection.prepare_threshold = None
         except BaseException:
             await connection.close()
             raise
         finally:
             alarm.cancel()
-        # A pooler makes up the process id that it greets a client with. Behind one, the next statement may
-        # reach a session in which nothing was prepared.
-        if pid != connection.info.backend_pid:
-            connection.prepare_threshold = None
         return connection, Node(timeline, started)

@@ -1,14 +1,15 @@
 """Reading the stored rows.
 
-Each lookup is a lateral probe, and is planned anew: a plan kept from when the table was small would scan it.
+Each lookup is a lateral probe of the index, so that no plan can come to scan the table.
 """
 
 from ..core.tables import Tables
 from . import log
 from .database import Database, Texts
 
+# The subquery hides how many keys there are, or Postgres would plan this anew each time.
 _EXACT = """
-select asked, p.data from unnest($2) asked cross join lateral (
+select asked, p.data from unnest((select $2)) asked cross join lateral (
     select data from turnkeeper.projections where namespace = $1::integer and key = asked limit 1
 ) p"""
 _UNDER = """
@@ -31,7 +32,7 @@ async def fetch(database: Database, namespace: int, tables: Tables, keys: list[s
     """Brings these cold rows into memory, with their parts and the rows that they refer to."""
     while keys:
         keys = list(dict.fromkeys(keys))
-        found = await database.query(_EXACT, namespace, Texts(keys), prepare=False)
+        found = await database.query(_EXACT, namespace, Texts(keys))
         keys = tables.install(keys, found + await _parts(database, namespace, tables, found))
 
 

@@ -96,7 +96,7 @@ def of_target(state: State, target: str) -> api.Finding:
 
 
 def of_agent(state: State, agent: str) -> api.Finding:
-    live, limit = len(state.live.slots.of(agent)), state.policies.of(agent).max_live
+    live, limit = len(state.live.slots.of(agent)), state.policies[agent].max_live
     return _finding(
         f"{name(agent)}: {live} of at most {limit} runs live, {len(state.live.by_agent.of(agent)) - live} "
         f"more dispatches unfinished, {len(state.servers.of(agent))} workers.",
