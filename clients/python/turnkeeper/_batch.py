@@ -6,14 +6,14 @@ A call costs one future and nothing else: no task, timer or lock.
 from __future__ import annotations
 
 import asyncio
-from collections import deque
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import grpc
 
 from turnkeeper._errors import Refused, Unavailable
-from turnkeeper._line import MAX_REQUEST_BYTES, METHODS, WATCH_PATH, Line, Retries, too_large
+from turnkeeper._frames import BATCH_PATH, Frames, answers, copy_of
+from turnkeeper._line import METHODS, WATCH_PATH, Line, Retries, serialized
 from turnkeeper._unary import Halt, UnaryLine
 from turnkeeper.v1 import keeper_pb2
 
@@ -22,8 +22,6 @@ if TYPE_CHECKING:
 
     from turnkeeper._endpoint import Endpoint
 
-_BATCH_PATH = "/turnkeeper.v1.KeeperService/Batch"
-_CALL_OVERHEAD_BYTES = 64
 _FINISH_SECONDS = 2.0
 
 
@@ -46,24 +44,18 @@ class _Stream:
         self._line = line
         self._address = address
         self._rpc = rpc
-        self._frames: deque[keeper_pb2.BatchRequest] = deque()
-        self._room = 0
+        self._frames = Frames()
         self._idle: asyncio.Future[None] | None = None
         self._writer = line.start(self._write())
         self._reader = line.start(self._read())
         self._finishing = False
 
     def put(self, call_id: int, method: str, payload: bytes) -> None:
-        size = len(payload) + _CALL_OVERHEAD_BYTES
-        if size > self._room:
-            frame = keeper_pb2.BatchRequest()
-            self._frames.append(frame)
-            self._add = frame.calls.add
-            self._room = MAX_REQUEST_BYTES
-            if self._idle is not None and not self._idle.done():
-                self._idle.set_result(None)
-        self._room -= size
-        self._add(id=call_id, method=method, request=payload)
+        self._frames.put(call_id, method, payload)
+        if idle := self._idle:
+            self._idle = None
+            if not idle.done():
+                idle.set_result(None)
 
     async def finish(self) -> None:
         """Let the server end the stream. Cancelled here, its last gRPC events could outlive the loop."""
@@ -83,24 +75,23 @@ class _Stream:
                 if not self._frames:
                     self._idle = self._line.loop.create_future()
                     await self._idle
-                frame = self._frames.popleft()
-                if not self._frames:
-                    self._room = 0
-                await self._rpc.write(frame.SerializeToString())
+                await self._rpc.write(self._frames.take())
 
     async def _read(self) -> None:
         failure: Refused = Unavailable(f"The stream to {self._address} has ended.")
-        take, parse, line = self.open.pop, keeper_pb2.BatchResponse.FromString, self._line
+        take, line = self.open.pop, self._line
         try:
             while (frame := await self._rpc.read()) is not grpc.aio.EOF:
                 line.reached = True
-                for answer in parse(frame).answers:
-                    waiter = take(answer.id, None)
+                for call_id, answer in answers(frame):
+                    waiter = take(call_id, None)
                     if waiter is not None and not waiter.done():
-                        refusal = answer.refusal
-                        waiter.set_result(Refused.parse(refusal) if refusal else answer.response)
+                        waiter.set_result(answer)
             # The status is the stream's last event.
             await self._rpc.code()
+            if self._finishing:
+                # The server can answer the close before gRPC has reported it as sent.
+                await asyncio.wait([self._writer])
         except grpc.RpcError as error:
             failure = line.refusal(error, self._address)
         finally:
@@ -109,7 +100,7 @@ class _Stream:
             line.forget(self)
             for waiter in self.open.values():
                 if not waiter.done():
-                    waiter.set_result(type(failure)(failure.message, failure.proto))
+                    waiter.set_result(copy_of(failure))
 
 
 class BatchLine(Line):
@@ -129,9 +120,7 @@ class BatchLine(Line):
 
     async def call(self, request: Any, halt: Halt | None = None, patience: float | None = None) -> Any:
         method, _, parse = METHODS[type(request)]
-        payload = request.SerializeToString()
-        if len(payload) > MAX_REQUEST_BYTES:
-            raise too_large(method, len(payload))
+        payload = serialized(request)
         retries = None
         while True:
             stream = self._stream or self._open()
@@ -153,7 +142,7 @@ class BatchLine(Line):
 
     def _open(self) -> _Stream:
         address, channel = self._choose()
-        rpc = channel.stream_stream(_BATCH_PATH)(metadata=self.endpoint.metadata(address))
+        rpc = channel.stream_stream(BATCH_PATH)(metadata=self.endpoint.metadata(address))
         self._stream = _Stream(self, address, rpc)
         return self._stream
 

@@ -1,7 +1,7 @@
 """The seam between the SDK's logic and its two ways of waiting.
 
 All logic is written once, as coroutines that wait only through a `Line`. On the Batch line they run in
-asyncio. On the unary line every wait blocks its thread instead, so a coroutine ends without ever
+asyncio. On the sync line every wait blocks its thread instead, so a coroutine ends without ever
 suspending, and `finish` runs it with no event loop at all.
 """
 
@@ -36,7 +36,7 @@ _NEVER_CONNECTED = ("failed to connect", "DNS resolution failed", "errors resolv
 
 
 def finish(coroutine: Coroutine[Any, Any, Result]) -> Result:
-    """Run a coroutine that waits only through the unary line."""
+    """Run a coroutine that waits only through the sync line."""
     try:
         coroutine.send(None)
     except StopIteration as end:
@@ -182,7 +182,11 @@ class Retries:
         return min(left, max(error.proto.retry_after_seconds, backoff * random.uniform(0.5, 1)))
 
 
-def too_large(method: str, size: int) -> TooLarge:
-    return TooLarge(
-        f"This {method} request has {size:,} bytes, and the limit is 4 MiB. Send less in one call."
-    )
+def serialized(request: Any) -> bytes:
+    payload: bytes = request.SerializeToString()
+    if len(payload) > MAX_REQUEST_BYTES:
+        raise TooLarge(
+            f"This {METHODS[type(request)][0]} request has {len(payload):,} bytes, and the limit is 4 MiB. "
+            "Send less in one call."
+        )
+    return payload

@@ -1,4 +1,4 @@
-"""The line of the sync SDK, and of every lease: plain unary calls that block their thread."""
+"""Plain unary calls that block their thread: every lease's line, and the base of the sync SDK's."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import grpc
 
-from turnkeeper._errors import BadKey, Stopped, Unavailable
-from turnkeeper._line import MAX_REQUEST_BYTES, METHODS, WATCH_PATH, Line, Retries, finish, too_large
+from turnkeeper._errors import BadKey, Refused, Stopped, Unavailable
+from turnkeeper._line import METHODS, WATCH_PATH, Line, Retries, finish, serialized
 from turnkeeper.v1 import keeper_pb2
 
 if TYPE_CHECKING:
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
 # Only these can wait for long. The rest are not worth the thread that an interruptible call costs.
 _BLOCKING = {"Send", "Spawn", "Resume", "Enter", "Wait", "Cancel", "CloseSession", "Poll"}
+
+# A signal that lands on another thread does not wake the main one, which alone can handle it.
+SIGNAL_SECONDS = 0.25
 
 
 class Halt:
@@ -39,11 +42,12 @@ class Halt:
         if self._pulled.wait(seconds):
             raise Stopped(self._reason)
 
-    def result(self, call: Any) -> Any:
+    def result(self, call: Any) -> bytes:
         self._calls.add(call)
         try:
             self.sleep(0)
-            return call.result()
+            answer: bytes = call.result()
+            return answer
         except grpc.FutureCancelledError:
             raise Stopped(self._reason) from None
         finally:
@@ -58,13 +62,12 @@ class _Bell:
 
     async def wait(self, timeout: float | None = None) -> bool:
         if timeout is None and threading.current_thread() is threading.main_thread():
-            # A signal that lands on another thread does not wake this one, which alone can handle it.
-            while not self._event.wait(0.25):
+            while not self._event.wait(SIGNAL_SECONDS):
                 pass
         return self._event.wait(timeout)
 
 
-class _Server:
+class Server:
     """A channel to one address."""
 
     def __init__(self, endpoint: Endpoint, address: str) -> None:
@@ -76,7 +79,7 @@ class _Server:
 class UnaryLine(Line):
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
-        self._servers = [_Server(endpoint, address) for address in endpoint.addresses]
+        self._servers = [Server(endpoint, address) for address in endpoint.addresses]
         self._server = self._servers[0]
 
     async def call(self, request: Any, halt: Halt | None = None, patience: float | None = None) -> Any:
@@ -91,22 +94,28 @@ class UnaryLine(Line):
 
     def call_once(self, request: Any, halt: Halt | None = None, timeout: float | None = None) -> Any:
         method, path, parse = METHODS[type(request)]
-        payload = request.SerializeToString()
-        if len(payload) > MAX_REQUEST_BYTES:
-            raise too_large(method, len(payload))
+        payload = serialized(request)
         if halt:
             halt.sleep(0)
         server = self._choose()
-        rpc = server.channel.unary_unary(path)
         try:
-            if halt and method in _BLOCKING:
-                answer = halt.result(rpc.future(payload, metadata=server.metadata))
+            if timeout is None:
+                answer = self.carry(server, method, path, payload, halt if method in _BLOCKING else None)
             else:
-                answer = rpc(payload, metadata=server.metadata, timeout=timeout)
+                answer = server.channel.unary_unary(path)(payload, metadata=server.metadata, timeout=timeout)
         except grpc.RpcError as error:
-            raise self._failed(server, error) from None
+            raise self._failed(server, self.refusal(error, server.address)) from None
+        except (BadKey, Unavailable) as refusal:
+            raise self._failed(server, refusal) from None
         self.reached = True
         return parse(answer)
+
+    def carry(self, server: Server, method: str, path: str, payload: bytes, halt: Halt | None) -> bytes:
+        rpc = server.channel.unary_unary(path)
+        if halt:
+            return halt.result(rpc.future(payload, metadata=server.metadata))
+        answer: bytes = rpc(payload, metadata=server.metadata)
+        return answer
 
     async def watch(self, request: keeper_pb2.WatchRequest) -> AsyncGenerator[keeper_pb2.WatchResponse, None]:
         server = self._choose()
@@ -118,19 +127,18 @@ class UnaryLine(Line):
                 self.reached = True
                 yield keeper_pb2.WatchResponse.FromString(response)
         except grpc.RpcError as error:
-            raise self._failed(server, error) from None
+            raise self._failed(server, self.refusal(error, server.address)) from None
         finally:
             stream.cancel()
 
-    def _choose(self) -> _Server:
+    def _choose(self) -> Server:
         self.check_open()
         server = self._server
         if server.metadata is None or not self.reached:
             server.metadata = self.endpoint.metadata(server.address)
         return server
 
-    def _failed(self, server: _Server, error: grpc.RpcError) -> Exception:
-        refusal = self.refusal(error, server.address)
+    def _failed(self, server: Server, refusal: Refused) -> Refused:
         if isinstance(refusal, BadKey):
             server.metadata = None  # The key file may have been written since it was read.
         elif isinstance(refusal, Unavailable):
@@ -142,14 +150,6 @@ class UnaryLine(Line):
 
     def start(self, coroutine: Coroutine[Any, Any, None]) -> None:
         threading.Thread(target=finish, args=[coroutine], name="turnkeeper", daemon=True).start()
-
-    def soon(self, callback: Callable[[], None]) -> None:
-        self.later(0.005, callback)
-
-    def later(self, seconds: float, callback: Callable[[], None]) -> None:
-        timer = threading.Timer(seconds, callback)
-        timer.daemon = True
-        timer.start()
 
     def hand_over(self, callback: Callable[[], None]) -> None:
         callback()

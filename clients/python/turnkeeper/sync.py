@@ -1,6 +1,6 @@
 """The SDK for code without an event loop: the same names, with no `await`.
 
-Calls are unary and block their thread. Each handler runs in a thread of its own. A thread cannot be
+Calls block their thread. Each handler runs in a thread of its own. A thread cannot be
 cancelled, so a stopped run's calls and `run.sleep` raise `Stopped`, and `run.stopped` turns true.
 """
 
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 from turnkeeper import _adopted, _caller, _grant, _keeper, _run
 from turnkeeper._endpoint import Endpoint
 from turnkeeper._line import finish
-from turnkeeper._unary import UnaryLine
+from turnkeeper._sync_line import SyncLine
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Coroutine, Generator
@@ -33,7 +33,7 @@ Handler = TypeVar("Handler", bound="Callable[[Run], object]")
 
 def connect(address: str | None = None, **options: Unpack[ConnectOptions]) -> Keeper:
     """A connection, for `with`. It takes what `turnkeeper.connect` takes, and threads may share it."""
-    return Keeper(_keeper.Keeper(UnaryLine(Endpoint(address, **options))))
+    return Keeper(_keeper.Keeper(SyncLine(Endpoint(address, **options))))
 
 
 def _blocking(

@@ -106,7 +106,10 @@ async def events(
         count = min(limit - len(found) + 1, _ROWS_AT_ONCE)
         rows = await database.query(sql, namespace, lowest, highest, count, *narrowed, prepare=False)
         for last, data in rows:
-            row = [event for event in ev.Events.FromString(data).events if after < event.position < before]
+            row = ev.Events.FromString(data).events[:]
+            # Positions have no gaps.
+            first = last - len(row) + 1
+            row = row[max(0, after + 1 - first) : max(0, before - first)]
             row = [event for event in row if wanted(event)] if wanted else row
             found += reversed(row) if newest_first else row
             lowest, highest = (lowest, last) if newest_first else (last, highest)
