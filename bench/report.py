@@ -11,6 +11,8 @@ from pathlib import Path
 
 import psutil
 
+Row = dict[str, str | float]
+
 
 def medians(rounds: Sequence[Mapping[str, float]]) -> dict[str, float]:
     return {figure: statistics.median(each[figure] for each in rounds) for figure in rounds[0]}

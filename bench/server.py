@@ -10,6 +10,7 @@ import grpc
 import psutil
 from grpc_health.v1.health_pb2 import HealthCheckResponse
 
+import turnkeeper.sync
 from bench.postgres import postmaster
 from bench.processes import clean_environment, free_addresses, listening, running, scratch_folder
 from turnkeeper_server.embedded import running_url
@@ -28,6 +29,12 @@ class Server:
     @property
     def key(self) -> str:
         return (self.home / "key").read_text().strip()
+
+    def connect(self, namespace: str = "default") -> turnkeeper.Keeper:
+        return turnkeeper.connect(self.address, key=self.key, namespace=namespace, token="")
+
+    def connect_sync(self) -> turnkeeper.sync.Keeper:
+        return turnkeeper.sync.connect(self.address, key=self.key, namespace="default", token="")
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import click
 
 from bench.measure import Measurement, measure
 from bench.processes import ROOT, scratch_folder
-from bench.report import hardware, medians, print_table
+from bench.report import Row, hardware, medians, print_table
 from bench.server import running_turnkeeper
 from bench.systems import System
 
@@ -60,7 +60,7 @@ def main(clients: tuple[str, ...], loads: tuple[int, ...], seconds: float, round
 
     rows = []
     for (callers, client), each in measured.items():
-        case: dict[str, str | float] = {"client": client, "callers": callers}
+        case: Row = {"client": client, "callers": callers}
         cpu = {f"{role} µs": spent for role, spent in medians([one.cpu for one in each]).items()}
         rows.append(case | medians([one.speed for one in each]) | cpu)
     print_table(f"Speed, and CPU per turn (median of {rounds} x {seconds:g} s)", rows)

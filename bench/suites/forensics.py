@@ -20,12 +20,10 @@ import turnkeeper.sync
 from bench import long_log
 from bench.measure import measure
 from bench.processes import HOST, cpu_seconds
-from bench.report import hardware, medians, print_table
+from bench.report import Row, hardware, medians, print_table
 from bench.server import TURNKEEPER, Server, running_turnkeeper
 from bench.systems import SYSTEMS, served_by
 from turnkeeper.v1.forensics_pb2 import GetStatisticsRequest, WhyRequest
-
-Row = dict[str, str | float]
 
 _PARTS = ("why", "replay", "verify", "traces")
 _SAMPLES = 15
@@ -59,13 +57,9 @@ def main(
     print(f"\n{json.dumps(figures)}")
 
 
-def _connect(server: Server) -> turnkeeper.sync.Keeper:
-    return turnkeeper.sync.connect(server.address, key=server.key, token="", namespace="default")
-
-
 def _on_long_log(server: Server, parts: set[str]) -> dict[str, float]:
     figures: dict[str, float] = {}
-    with _connect(server) as keeper:
+    with server.connect_sync() as keeper:
         head = keeper.call(GetStatisticsRequest()).head
         began = time.perf_counter()
         while keeper.call(WhyRequest(text="is it indexed")).unsearched:
@@ -187,7 +181,7 @@ def _traced_round(callers: int, seconds: float) -> dict[str, float]:
     """The time that the follower needs after the last turn counts against the rate."""
     with _collector() as collector:
         variables = {"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"http://{HOST}:{collector.server_port}"}
-        with running_turnkeeper(variables=variables) as server, _connect(server) as keeper:
+        with running_turnkeeper(variables=variables) as server, server.connect_sync() as keeper:
             children = server.roles["server"].children()
             server.roles["follower"] = next(c for c in children if "tracing.follower" in str(c.cmdline()))
             measured = measure(served_by(server), callers, seconds)

@@ -8,8 +8,7 @@ from functools import partial
 import click
 import uvloop
 
-import turnkeeper
-from bench.report import hardware, medians, print_table
+from bench.report import Row, hardware, medians, print_table
 from bench.server import Server, running_turnkeeper
 from bench.shapes import SHAPES, Shape
 from turnkeeper.v1 import admin_pb2
@@ -21,7 +20,7 @@ from turnkeeper.v1 import admin_pb2
 def main(only: str, rounds: int) -> None:
     """Time shapes of work through the async SDK, each at its size and at a tenth of it."""
     print(hardware(), flush=True)
-    rows: list[dict[str, str | float]] = []
+    rows: list[Row] = []
     for shape in (shape for shape in SHAPES if only in shape.name):
         sizes = (shape.size // 10, shape.size)
         with running_turnkeeper() as server:
@@ -58,8 +57,7 @@ async def _microseconds(server: Server, shape: Shape, size: int, namespace: str)
         yield
         taken.append((time.perf_counter() - start) / operations * 1e6)
 
-    connect = partial(turnkeeper.connect, server.address, key=server.key, token="")
-    async with connect(namespace="default") as keeper:
+    async with server.connect() as keeper:
         await keeper.call(admin_pb2.CreateNamespaceRequest(name=namespace))
-    await shape.play(partial(connect, namespace=namespace), size, timed)
+    await shape.play(partial(server.connect, namespace=namespace), size, timed)
     return taken[0]
