@@ -1,12 +1,15 @@
+import asyncio
 import json
 import socket
 import subprocess
+from unittest.mock import Mock
 
 import click
 import pytest
 
 from tests.support.waiting import until
 from turnkeeper.cli import COMMANDS
+from turnkeeper.cli.filters import Filter
 from turnkeeper.cli.group import turnkeeper
 
 ESCAPE = "\x1b[2J\x9b\u202e"
@@ -158,3 +161,20 @@ def test_a_command_that_is_already_waiting_outlasts_a_restart(own_server, start)
     assert (sending.communicate(timeout=30)[0], sending.returncode) == (b"hi", 0)
     worker.terminate()
     assert worker.wait(30) == 0
+
+
+async def test_a_filter_reads_a_long_log_backwards_a_page_at_a_time(namespace):
+    async with namespace.connect() as keeper:
+        sent = [await keeper.send("wanted", "first", create_agent=True)]
+        sent += await asyncio.gather(*(keeper.send("wanted", n) for n in range(1_100)))
+        await keeper.send("other", "hi", create_agent=True)
+        await keeper.cancel(sent[0].session)
+
+    with namespace.connect_sync() as keeper:
+        everything = keeper.events()
+        keeper.events = Mock(wraps=keeper.events)
+        for choice in {"agent": "Wanted"}, {"session": sent[0].session}:
+            choices = dict.fromkeys(("agent", "session", "key", "label", "target")) | choice
+            found = Filter(keeper, [], ["finished"], **choices).between(0, 0, newest_first=True)
+            assert list(found) == [event for event in reversed(everything) if event.HasField("finished")]
+    assert keeper.events.call_count < 30

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import heapq
 import unicodedata
-from functools import lru_cache
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import click
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
+    from collections.abc import Iterable, Iterator, Sequence
 
     from turnkeeper import sync
     from turnkeeper.v1.events_pb2 import Event
@@ -45,28 +44,38 @@ class Filter:
         self._agent, self._session = _normal(agent and agent.casefold()), _normal(session)
         self._key, self._target = _normal(key), _normal(target)
         self._label = [_normal(part) for part in label.split("=", 1)] if label else []
+        # The session and the work of recent dispatches.
         self._admitted: dict[str, tuple[str, Work]] = {}
-        self._look_up = lru_cache(_PAGE)(self._ask)
 
     def between(self, after: int, before: int, newest_first: bool) -> Iterator[Event]:
         sources = (self._pages(after, before, newest_first, narrowed) for narrowed in self._narrowings())
         merged = heapq.merge(*sources, key=lambda event: event.position, reverse=newest_first)
-        return filter(self, (next(same) for _, same in groupby(merged, lambda event: event.position)))
+        return (next(same) for _, same in groupby(merged, lambda event: event.position))
+
+    def passing(self, events: Sequence[Event]) -> list[Event]:
+        """Of at most a page."""
+        chosen = [event for event in events if self._passes_alone(event)]
+        if not (self._agent or self._session or self._key or self._label):
+            return chosen
+        if len(self._admitted) > _REMEMBERED:
+            self._admitted.clear()
+        self._remember(events)
+        if unknown := {event.dispatch for event in chosen} - self._admitted.keys() - {""}:
+            self._remember(self._keeper.events(dispatches=unknown, before=max(e.position for e in chosen)))
+        return [event for event in chosen if self._passes_by_its_work(event)]
 
     def _narrowings(self) -> list[dict[str, Any]]:
         """Fields of ListEventsRequest that, between them, select at least all that passes."""
         if self._dispatches:
-            return [{"dispatches": self._dispatches}]
+            return _by_dispatch(self._dispatches)
         if self._target:
             return [{"topic": "target:" + self._target}]
         if set(self._kinds) == {"refused"}:
             return [{"topic": "refused"}]
         if self._label or self._session:
             topic = "label:" + "=".join(self._label) if self._label else "session:" + self._session
-            filed = self._keeper.events(limit=_PAGE, topic=topic)
-            dispatches = [event.dispatch for event in filed if event.HasField("admitted")]
-            if len(filed) < _PAGE:
-                return [{"topic": topic}, *([{"dispatches": dispatches}] if dispatches else [])]
+            filed = self._keeper.events(topic=topic)
+            return [{"topic": topic}, *_by_dispatch([e.dispatch for e in filed if e.HasField("admitted")])]
         return [{}]
 
     def _pages(
@@ -75,45 +84,38 @@ class Filter:
         while page := self._keeper.events(
             limit=_PAGE, after=after, before=before, newest_first=newest_first, **narrowed
         ):
-            for event in page:
-                self._remember(event)
-            yield from page
+            yield from self.passing(page)
             after, before = (after, page[-1].position) if newest_first else (page[-1].position, before)
 
-    def __call__(self, event: Event) -> bool:
-        self._remember(event)
-        kind = event.WhichOneof("kind")
-        if (self._kinds and kind not in self._kinds) or (
-            self._dispatches and event.dispatch not in self._dispatches
-        ):
+    def _passes_alone(self, event: Event) -> bool:
+        if self._kinds and event.WhichOneof("kind") not in self._kinds:
             return False
-        detail = getattr(event, kind) if kind else None
-        declared = (*event.admitted.work.targets, *event.admitted.work.expect) if self._target else ()
-        if self._target and self._target not in (getattr(detail, "target", ""), *declared):
+        if self._dispatches and event.dispatch not in self._dispatches:
             return False
-        if not self._is_about_work:
+        if not self._target:
             return True
-        session, work = event.admitted.session, event.admitted.work
-        if event.dispatch:
-            session, work = self._admitted.get(event.dispatch) or self._look_up(event.dispatch)
-        labels = {**work.labels, **event.noted.labels} if self._label else {}
-        return (
-            self._agent in ("", getattr(detail, "agent", "") or work.agent)
-            and self._session in ("", getattr(detail, "session", "") or session)
-            and self._key in ("", work.key)
-            and (not self._label or labels.get(self._label[0]) == self._label[1])
-        )
+        work = event.admitted.work
+        return self._target in (getattr(_detail(event), "target", ""), *work.targets, *work.expect)
 
-    @property
-    def _is_about_work(self) -> bool:
-        return bool(self._agent or self._session or self._key or self._label)
+    def _passes_by_its_work(self, event: Event) -> bool:
+        session, work = self._admitted.get(event.dispatch) or ("", event.admitted.work)
+        if self._key and work.key != self._key:
+            return False
+        if self._label and {**work.labels, **event.noted.labels}.get(self._label[0]) != self._label[1]:
+            return False
+        if self._agent and (getattr(_detail(event), "agent", "") or work.agent) != self._agent:
+            return False
+        return not self._session or (getattr(_detail(event), "session", "") or session) == self._session
 
-    def _remember(self, event: Event) -> None:
-        if self._is_about_work and event.HasField("admitted"):
-            if len(self._admitted) > _REMEMBERED:
-                self._admitted.clear()
-            self._admitted[event.dispatch] = event.admitted.session, event.admitted.work
+    def _remember(self, events: Iterable[Event]) -> None:
+        for event in events:
+            if event.HasField("admitted"):
+                self._admitted[event.dispatch] = event.admitted.session, event.admitted.work
 
-    def _ask(self, dispatch: str) -> tuple[str, Work]:
-        found = self._keeper.events(limit=1, dispatches=[dispatch])[0].admitted
-        return found.session, found.work
+
+def _by_dispatch(ids: Sequence[str]) -> list[dict[str, Any]]:
+    return [{"dispatches": ids[start : start + _PAGE]} for start in range(0, len(ids), _PAGE)]
+
+
+def _detail(event: Event) -> object:
+    return getattr(event, event.WhichOneof("kind") or "", None)

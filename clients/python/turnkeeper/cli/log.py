@@ -93,7 +93,8 @@ def _events(
     else:
         yield from reversed(list(islice(wanted.between(after, before, newest_first=True), last)))
     if follow:
-        yield from filter(wanted, keeper.watch(max(head, after)))
+        for event in keeper.watch(max(head, after)):
+            yield from wanted.passing([event])
 
 
 def _export(path: Path, without_bodies: bool, as_json: bool) -> None:
