@@ -1,8 +1,10 @@
 import getpass
 import os
+import re
 import shlex
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -246,3 +248,16 @@ def test_installing_outside_a_repository_says_so(namespace, tmp_path):
     done = namespace.cli("gate", "git", "install", str(tmp_path), environment={"LC_ALL": "C"})
 
     assert done.returncode == 2 and "not a git repository" in done.stderr
+
+
+def test_packing_starts_python_once_however_many_refs_there_are(repo):
+    python = repo.path / ".git/python"
+    repo.hook(python, f'echo started >&2; exec {shlex.quote(sys.executable)} "$@"')
+    hook = repo.path / ".git/hooks/reference-transaction"
+    hook.write_text(re.sub("(?m)^python=.*", "python=.git/python", hook.read_text()))
+    repo.ok("for n in 1 2 3 4 5; do git rev-parse HEAD > .git/refs/tags/t$n; done")
+
+    done = repo.sh("git pack-refs --all")
+
+    assert (done.returncode, done.stderr) == (0, "started\n")
+    assert not list((repo.path / ".git/refs/tags").iterdir())

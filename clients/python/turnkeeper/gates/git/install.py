@@ -43,13 +43,22 @@ if [ -x "$earlier" ]; then
     printf '%s\\n' "$updates" | "$earlier" "$@" || exit
 fi
 case $updates in *" refs/heads/"* | *" refs/tags/"*) ;; *) exit 0 ;; esac
+common=$(git rev-parse --git-common-dir)
+# Packing deletes each ref's own file, one transaction for each, once packed-refs has the ref. That moves
+# nothing. A real deletion locks packed-refs.
+set -f
+set -- $updates
+if [ $# = 3 ] && [ -n "${{2##*[!0]*}}" ] && [ ! -e "$common/packed-refs.lock" ] &&
+    LC_ALL=C grep -qsxF -e "$1 $3" "$common/packed-refs"; then
+    exit 0
+fi
 python={python}
 if [ ! -x "$python" ]; then
     echo "turnkeeper: refused: $python is gone. Run 'turnkeeper gate git install' again, or delete $0." >&2
     exit 1
 fi
 {settings}
-printf '%s\\n' "$updates" | "$python" -E {hook} "$(git rev-parse --git-common-dir)"
+printf '%s\\n' "$updates" | "$python" -E {hook} "$common"
 """
 _FORWARDER = """\
 #!/bin/sh

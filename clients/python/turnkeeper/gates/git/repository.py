@@ -48,7 +48,7 @@ class Repository:
         # Git gives the old value only if the command named one.
         current = self._values([update.ref for update in updates if not update.old])
         moves = (Move(old or current.get(ref, ""), new, ref) for old, new, ref in updates)
-        return [move for move in moves if move.old != move.new and not self._is_pruned(move)]
+        return [move for move in moves if move.old != move.new]
 
     def _values(self, refs: list[str]) -> dict[str, str]:
         if not refs:
@@ -56,14 +56,6 @@ class Repository:
         patterns = refs if len(refs) <= _NAMED_AT_ONCE else _GUARDED
         listing = self.git("for-each-ref", "--format=%(refname) %(objectname)", *patterns)
         return dict(line.split(" ") for line in listing.split("\n") if line)
-
-    def _is_pruned(self, move: Move) -> bool:
-        """Packing deletes a ref's own file once `packed-refs` has it. A real deletion locks `packed-refs`."""
-        packed = os.path.join(self.common, "packed-refs")
-        if move.new or os.path.exists(packed + ".lock") or not os.path.exists(packed):
-            return False
-        with open(packed, "rb") as lines:
-            return os.fsencode(f"{move.old} {move.ref}\n") in lines
 
 
 def printable(name: str) -> str:
