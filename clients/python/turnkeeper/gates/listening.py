@@ -23,9 +23,12 @@ def listen(address: str) -> socket.socket:
         raise BadSettings(f"Cannot listen on {address!r}. Give a loopback HOST:PORT, such as 127.0.0.1:8080.")
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, int(port)), family=family, backlog=1024)
+        listener = socket.create_server((host, int(port)), family=family, backlog=1024)
     except OSError as error:
         raise BadSettings(f"Cannot listen on {address}: {error.strerror}. Choose another address.") from None
+    # Connections inherit this. asyncio sets it only on sockets of its own, and answers would wait 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def url_of(listener: socket.socket) -> str:
