@@ -9,7 +9,7 @@ from turnkeeper._line import MAX_REQUEST_BYTES
 from turnkeeper.v1 import keeper_pb2
 
 BATCH_PATH = "/turnkeeper.v1.KeeperService/Batch"
-_CALL_OVERHEAD_BYTES = 64
+CALL_FRAMING_BYTES = 64
 
 
 class Frames(deque[keeper_pb2.BatchRequest]):
@@ -19,7 +19,7 @@ class Frames(deque[keeper_pb2.BatchRequest]):
 
     def put(self, call_id: int, method: str, payload: bytes) -> None:
         """Without a method, this interrupts the call."""
-        size = len(payload) + _CALL_OVERHEAD_BYTES
+        size = len(payload) + CALL_FRAMING_BYTES
         if size > self._room:
             self.append(frame := keeper_pb2.BatchRequest())
             self._add, self._room = frame.calls.add, MAX_REQUEST_BYTES

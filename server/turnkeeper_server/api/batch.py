@@ -6,7 +6,7 @@ from collections import deque
 from typing import Any
 
 import grpc
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import DecodeError
 
 from turnkeeper.v1 import keeper_pb2 as api
 from turnkeeper.v1 import types_pb2 as pb
@@ -14,7 +14,7 @@ from turnkeeper.v1 import types_pb2 as pb
 from ..core import limits
 from ..core.refusals import invalid, quoted
 from ..writer import meters
-from ..writer.calls import Call, try_again
+from ..writer.calls import Answer, Call, serialized, try_again
 from .access import Access
 from .methods import METHODS
 from .router import Router, Started, interrupt, outlasts_its_carrier, refusal_for
@@ -97,52 +97,48 @@ class BatchStream:
                     await self._drained.wait()
 
     def _start(self, id: int, name: str, request: bytes) -> None:
-        method = METHODS.get(name)
+        method, open_calls = METHODS.get(name), self._open
         if not name:
-            if started := self._open.pop(id, None):
+            if started := open_calls.pop(id, None):
                 interrupt(started)
-        elif id in self._open:
+        elif id in open_calls:
             self.end(invalid("id", f"{id} is that of an open call. Give each call its own.").proto)
         elif method is None or not (method.command or method.handler):
-            self._answer(id, invalid("method", f"is {quoted(name)}. Name a unary RPC, such as Send.").proto)
-        elif len(self._open) >= OPEN_CALLS and not (method.command and method.command.urgent):
-            self._answer(id, try_again(pb.REASON_OVERLOADED, "This stream has too many open calls.").proto)
+            self._refuse(id, invalid("method", f"is {quoted(name)}. Name a unary RPC, such as Send.").proto)
+        elif len(open_calls) >= OPEN_CALLS and not (method.command and method.command.urgent):
+            self._refuse(id, try_again(pb.REASON_OVERLOADED, "This stream has too many open calls.").proto)
         else:
             try:
-                started = self._open[id] = self._router.start(self._access, method, request, self._reply, id)
-                if type(started) is tuple:
-                    started[1].serialized = self._reply_serialized
+                open_calls[id] = self._router.start(self._access, method, request, self._reply, id)
             except Exception as error:
-                self._answer(id, refusal_for(error))
+                self._refuse(id, refusal_for(error))
 
-    def _reply(self, call: Call, answer: Message) -> None:
-        if not call.gone and self._open.pop(call.id, None) is not None:
-            self._answer(call.id, answer)
-
-    def _reply_serialized(self, call: Call, response: bytes) -> None:
-        if not call.gone and self._open.pop(call.id, None) is not None:
+    def _reply(self, call: Call, answer: Answer) -> None:
+        if call.gone or self._open.pop(call.id, None) is None:
+            return
+        if type(answer) is pb.Refusal:
+            self._refuse(call.id, answer)
+        else:
+            response = serialized(answer)
             self._next_answer(call.id, response).response = response
+
+    def _refuse(self, id: int, refusal: pb.Refusal) -> None:
+        data = refusal.SerializeToString()
+        self._next_answer(id, data).refusal = data
+        # The server that forwarded a call counts its refusal.
+        meters.refusals[refusal.reason] += not self._access.forwarded
+        if refusal.reason == pb.REASON_UNAVAILABLE and self._is_stranded():
+            self.end(refusal)
 
     def _next_answer(self, id: int, data: bytes) -> api.BatchAnswer:
         self._frame_bytes += len(data) + _ANSWER_FRAMING_BYTES
         if not self._frames or self._frame_bytes > limits.ANSWER_BYTES:
-            self._frames.append(api.BatchResponse())
-            self._frame_bytes = len(data)
+            self._frames.append(frame := api.BatchResponse())
+            self._add_answer, self._frame_bytes = frame.answers.add, len(data)
             self._changed.set()
-        out = self._frames[-1].answers.add()
+        out = self._add_answer()
         out.id = id
         return out
-
-    def _answer(self, id: int, answer: Message) -> None:
-        out = self._next_answer(id, data := answer.SerializeToString())
-        if type(answer) is pb.Refusal:
-            out.refusal = data
-            # The server that forwarded a call counts its refusal.
-            meters.refusals[answer.reason] += not self._access.forwarded
-            if answer.reason == pb.REASON_UNAVAILABLE and self._is_stranded():
-                self.end(answer)
-        else:
-            out.response = data
 
     def _is_stranded(self) -> bool:
         """Whether another server might do better. A client moves on only when its stream ends."""

@@ -9,7 +9,7 @@ from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import forensics_pb2 as api
 from turnkeeper.v1 import types_pb2 as pb
 
-from ..core import erasure, ids, limits, topics
+from ..core import erasure, ids, limits, reads, topics
 from ..core.evolve import Projection
 from ..core.refusals import Refusal, invalid, quoted
 from ..core.rows import Dispatch
@@ -33,11 +33,10 @@ async def erase(scope: Scope, request: api.EraseRequest) -> api.EraseResponse:
     id, token = limits.name("id", request.id), request.page_token
     if bool(id) == (request.finished_before_at > 0):
         raise invalid("id", "or `finished_before_at` says what to erase. Give one of them.")
-    if token and not (token.isascii() and token.isdigit() and len(token) < 19):
-        raise invalid("page_token", "is not one that this call gave. Start again without it.")
+    after = reads.page_position(token)
     if not id:
         return await _erase_finished(scope, request, log.END)
-    dispatch, after, following = id.partition(".")[0], int(token or 0), 0
+    dispatch, following = id.partition(".")[0], 0
     database, namespace = scope.database, scope.writer.id
     if ids.is_session(id):
         events = await log.events(

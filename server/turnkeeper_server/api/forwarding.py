@@ -3,20 +3,19 @@
 import asyncio
 import contextlib
 import itertools
-from collections import deque
 from collections.abc import AsyncIterator
-from typing import Any, cast
+from typing import Any
 
 import grpc
-from google.protobuf.message import Message
 
+from turnkeeper._frames import BATCH_PATH, CALL_FRAMING_BYTES, Frames
 from turnkeeper.v1 import keeper_pb2 as api
 from turnkeeper.v1 import types_pb2 as pb
 
 from ..core import limits
 from ..core.refusals import Refusal
 from ..store.servers import Server
-from ..writer.calls import Call, try_again
+from ..writer.calls import Answer, Call, try_again
 from ..writer.writer import MOVING
 from ..writer.writers import Writers
 from . import statuses
@@ -39,22 +38,8 @@ _OPTIONS = (
     ("grpc.use_local_subchannel_pool", 1),
 )
 _FAILING = grpc.ChannelConnectivity.TRANSIENT_FAILURE
-_BATCH_PATH = "/turnkeeper.v1.KeeperService/Batch"
-_CALL_FRAMING_BYTES = 64
 _UNSENT_FRAMES = 8
-_LARGEST_REQUEST_BYTES = 4 * 1024 * 1024 - _CALL_FRAMING_BYTES
-
-
-class Serialized:
-    """A response that is passed on unread."""
-
-    __slots__ = ("_data",)
-
-    def __init__(self, data: bytes) -> None:
-        self._data = data
-
-    def SerializeToString(self) -> bytes:
-        return self._data
+_LARGEST_REQUEST_BYTES = 4 * 1024 * 1024 - CALL_FRAMING_BYTES
 
 
 def moving() -> Refusal:
@@ -80,8 +65,7 @@ class Link:
         self._writers, self._server, self._rpc = writers, server, rpc
         self._ids = itertools.count(1)
         self._id_of: dict[Call, int] = {}
-        self._frames: deque[api.BatchRequest] = deque()
-        self._room = 0
+        self._frames = Frames()
         self._queued = asyncio.Event()
         self._writing = asyncio.create_task(self._write())
         self._reading = asyncio.create_task(self._read())
@@ -103,20 +87,15 @@ class Link:
             self._put(id, "", b"")
 
     def _put(self, id: int, method: str, request: bytes) -> None:
-        size = len(request) + _CALL_FRAMING_BYTES
-        if not self._frames or size > self._room:
-            self._frames.append(api.BatchRequest())
-            self._room = limits.ANSWER_BYTES
-            self._queued.set()
-        self._room -= size
-        self._frames[-1].calls.add(id=id, method=method, request=request)
+        self._frames.put(id, method, request)
+        self._queued.set()
 
     async def _write(self) -> None:
         # The reader meets the same error, and reports it.
         with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError, grpc.aio.InternalError):
             while await self._queued.wait():
                 while self._frames:
-                    await self._rpc.write(self._frames.popleft().SerializeToString())
+                    await self._rpc.write(self._frames.take())
                 self._queued.clear()
 
     async def _read(self) -> None:
@@ -133,9 +112,9 @@ class Link:
         finally:
             self.end(refusal)
 
-    def _unpacked(self, answer: api.BatchAnswer) -> Message:
+    def _unpacked(self, answer: api.BatchAnswer) -> Answer:
         if not answer.refusal:
-            return cast(Message, Serialized(answer.response))
+            return answer.response
         refusal = pb.Refusal.FromString(answer.refusal)
         if refusal.reason == pb.REASON_UNAVAILABLE:
             self._writers.hurry()
@@ -159,18 +138,18 @@ class Forwarding:
     def link(self, namespace: str, server: Server, access: Access) -> Link:
         link = self._links.get((namespace, access))
         if link is None or link.ended:
-            rpc: Any = self._channel(server).stream_stream(_BATCH_PATH)(metadata=self._metadata(access))
+            rpc: Any = self._channel(server).stream_stream(BATCH_PATH)(metadata=self._metadata(access))
             link = self._links[namespace, access] = Link(self._writers, server, rpc)
         return link
 
     async def stream(
         self, server: Server, access: Access, method: Method, request: bytes
-    ) -> AsyncIterator[Message]:
+    ) -> AsyncIterator[bytes]:
         begin: Any = self._channel(server).unary_stream(method.path)
         rpc = begin(request, metadata=self._metadata(access))
         try:
             async for answer in rpc:
-                yield cast(Message, Serialized(answer))
+                yield answer
         except grpc.aio.AioRpcError as error:
             refusal = statuses.refusal_in(error)
             # The caller's key was good here, so a bad one is this server's, which is not yet on their roll.

@@ -50,16 +50,10 @@ async def list_sessions(scope: Scope, request: api.ListSessionsRequest) -> api.L
 
 
 async def _newest_on(scope: Scope, topic: str, token: str, limit: int) -> list[ev.Event]:
-    if token and not (token.isascii() and token.isdigit() and len(token) < 19):
-        raise _strange_token()
-    before = int(token or log.END)
+    before = reads.page_position(token) or log.END
     return await log.events(
         scope.database, scope.writer.id, limit, before=before, newest_first=True, topic=topic
     )
-
-
-def _strange_token() -> Refusal:
-    return invalid("page_token", "is not one that this list gave. Start again without it.")
 
 
 async def list_dispatches(scope: Scope, request: api.ListDispatchesRequest) -> api.ListDispatchesResponse:
@@ -83,7 +77,7 @@ async def list_effects(scope: Scope, request: api.ListEffectsRequest) -> api.Lis
         return await scope.decide(reads.effects_of_dispatch, request)
     size, after = reads.page_size(request.page_size), request.page_token
     if "\0" in after:
-        raise _strange_token()
+        raise reads.strange_token()
     ids = await projections.unknown_effects(scope.database, scope.writer.id, after, size + 1)
     token = ids[size - 1] if len(ids) > size else ""
     return await scope.decide(lambda state, ticket, _: reads.effects(state, ticket, ids[:size], token))

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 import psycopg
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import DecodeError
 
 from turnkeeper.v1 import types_pb2 as pb
 
@@ -15,7 +15,7 @@ from ..core import machine, tokens
 from ..core.refusals import Refusal, invalid, quoted
 from ..store.database import Database
 from ..store.servers import Server
-from ..writer.calls import Call, internal, try_again
+from ..writer.calls import Answer, Call, internal, try_again
 from ..writer.writer import STOPPING, Writer
 from ..writer.writers import Writers
 from .access import Access, behind, no_key, no_namespace
@@ -25,7 +25,7 @@ from .scope import Scope
 
 logger = logging.getLogger(__name__)
 
-Reply = Callable[[Call, Message], None]
+Reply = Callable[[Call, Answer], None]
 # Where a call is under way, so that it can be interrupted.
 Started = tuple[Writer | Link, Call] | asyncio.Task[None]
 
@@ -74,7 +74,7 @@ class Router:
             raise moving()
         return server
 
-    def stream(self, access: Access, method: Method, data: bytes) -> tuple[str, AsyncIterator[Message]]:
+    def stream(self, access: Access, method: Method, data: bytes) -> tuple[str, AsyncIterator[Answer]]:
         """A streaming call's namespace and its answers."""
         namespace, request, has_token = self.open(access, method, data)
         if writer := self.writers.get(namespace):
@@ -108,7 +108,7 @@ class Router:
             # The lease of a run's own Enter outlives that run long enough to learn of its stop.
             check = machine.for_true_bearer if command.urgent else machine.for_live_bearer
             command = command._replace(decide=check(command.decide))
-        writer.submit(call := Call(caller, command, request, len(data), reply, id))
+        writer.submit(call := Call(caller, command, request, len(data), reply, id, True))
         return writer, call
 
     @staticmethod

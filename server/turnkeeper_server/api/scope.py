@@ -13,7 +13,7 @@ from ..core import machine
 from ..core.refusals import Refusal
 from ..core.state import State, Ticket
 from ..store.database import Database
-from ..writer.calls import Call
+from ..writer.calls import Answer, Call
 from ..writer.writer import Writer
 from ..writer.writers import Writers
 from .access import Access
@@ -31,9 +31,9 @@ class Scope:
 
     async def decide(self, decide: Callable[[State, Ticket, Any], M], request: Any = None) -> M:
         """Has the writer run a function of its state, in order with the commands."""
-        answered: asyncio.Future[Message] = asyncio.get_running_loop().create_future()
+        answered: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
 
-        def reply(call: Call, answer: Message) -> None:
+        def reply(call: Call, answer: Answer) -> None:
             if not answered.done():
                 answered.set_result(answer)
 
@@ -46,8 +46,6 @@ class Scope:
         return cast(M, answer)
 
     async def vouch(self) -> None:
-        """Before a read that goes to Postgres alone: a token lets its bearer read only while its run
-        lives.
-        """
+        """Before a read that goes to Postgres alone, since a token is good only while its run lives."""
         if self.access.caller.token:
             await self.decide(lambda state, ticket, request: pb.Body())

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import grpc
-from google.protobuf.message import Message
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
@@ -15,7 +14,7 @@ from turnkeeper.v1 import types_pb2 as pb
 
 from ..store import namespaces
 from ..store.database import Database
-from ..writer.calls import Call, try_again
+from ..writer.calls import Answer, Call, serialized, try_again
 from ..writer.writers import Writers
 from . import statuses
 from .access import Access, Keys, no_key, revoked
@@ -139,9 +138,9 @@ class Server:
         return grpc.unary_unary_rpc_method_handler(partial(self._unary, METHODS[name]))
 
     async def _unary(self, method: Method, request: bytes, context: Context) -> bytes:
-        answered: asyncio.Future[Message] = asyncio.get_running_loop().create_future()
+        answered: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
 
-        def reply(call: Call, answer: Message) -> None:
+        def reply(call: Call, answer: Answer) -> None:
             if not answered.done():
                 answered.set_result(answer)
 
@@ -166,7 +165,7 @@ class Server:
             self._open.pop(end, None)
         if isinstance(answer, pb.Refusal):
             await statuses.abort(context, answer)
-        return answer.SerializeToString()
+        return serialized(answer)
 
     def _admit(self, context: Context) -> Access:
         return self._keys.admit(context.invocation_metadata() or (), self.writers)
@@ -188,7 +187,7 @@ class Server:
 
         async def send() -> None:
             async for answer in answers:
-                await context.write(answer.SerializeToString())
+                await context.write(serialized(answer))
 
         sending = asyncio.create_task(send())
         followers.add(end)

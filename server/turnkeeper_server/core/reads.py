@@ -7,7 +7,7 @@ from typing import TypeVar
 from turnkeeper.v1 import keeper_pb2 as api
 
 from . import agents, inheritance, limits, lookup, views
-from .refusals import invalid
+from .refusals import Refusal, invalid
 from .rows import Dispatch
 from .state import State, Ticket
 
@@ -22,6 +22,17 @@ def page_size(asked: int) -> int:
             "page_size", f"is negative. Give at most {limits.LIST_ITEMS:,}, or 0 for {_USUAL_PAGE}."
         )
     return min(asked or _USUAL_PAGE, limits.LIST_ITEMS)
+
+
+def strange_token() -> Refusal:
+    return invalid("page_token", "is not one that this call gave. Start again without it.")
+
+
+def page_position(token: str) -> int:
+    """The position in the log that a page token stands for, or 0 without one."""
+    if token and not (token.isascii() and token.isdigit() and len(token) < 19):
+        raise strange_token()
+    return int(token or 0)
 
 
 def _page(items: Iterable[T], asked: int) -> tuple[list[T], bool]:

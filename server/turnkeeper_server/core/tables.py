@@ -147,6 +147,10 @@ class Tables:
                 referred.update(dict.fromkeys(row.refers_to()))
         return [key for key in referred if not self._holds(key)]
 
+    def decode(self, stored_key: str, data: bytes) -> rows.Row:
+        row: rows.Row = next(kind for kind in self._kinds if stored_key.startswith(kind.prefix)).decode(data)
+        return row
+
     def _holds(self, stored_key: str) -> bool:
         kind, _, key = stored_key.partition(":")
         return key in self._tables[kind]

@@ -8,6 +8,8 @@ from .rows import FAILED, STALLED
 
 REFUSED = "refused"
 UNSUCCESSFUL = "unsuccessful"
+# These begin a topic, and a name ends it.
+TARGET, LABEL = "target:", "label:"
 
 
 def session(id: str) -> str:
@@ -24,11 +26,11 @@ def cohort(dispatch: str) -> str:
 
 
 def _labels(labels: Mapping[str, str]) -> list[str]:
-    return [f"label:{key}={value}" for key, value in labels.items()]
+    return [f"{LABEL}{key}={value}" for key, value in labels.items()]
 
 
 def _target(name: str) -> list[str]:
-    return ["target:" + name] if name else []
+    return [TARGET + name] if name else []
 
 
 def _admitted(event: ev.Event) -> list[str]:

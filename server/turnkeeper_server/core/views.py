@@ -158,14 +158,9 @@ def stops(dispatches: Iterable[Dispatch]) -> list[pb.Stop]:
     ]
 
 
-def _stages(out: pb.Receipt, d: Dispatch) -> None:
-    out.dispatch, out.session, out.agent, out.state, out.stored_at = (
-        d.id,
-        d.session,
-        d.agent,
-        d.state,
-        d.stored_at,
-    )
+def stages(out: pb.Receipt, d: Dispatch) -> None:
+    out.dispatch, out.session, out.agent = d.id, d.session, d.agent
+    out.state, out.stored_at = d.state, d.stored_at
     if d.delivered_at:
         out.delivered_at, out.path, out.consumed_at = d.delivered_at, d.path, d.consumed_at
     out.answered_at = d.answered_at
@@ -174,7 +169,7 @@ def _stages(out: pb.Receipt, d: Dispatch) -> None:
 def receipt(
     state: State, ticket: Ticket, out: pb.Receipt, d: Dispatch, reader: Dispatch | None = None
 ) -> None:
-    _stages(out, d)
+    stages(out, d)
     if d.state >= COMPLETED:
         if reader and reader.id in state.live.reports:
             sizes.fit(state, ticket, out.outcome, partial(outcome, state, ticket, out.outcome, d, reader))
@@ -238,7 +233,7 @@ def _history(state: State, ticket: Ticket, out: pb.History, d: Dispatch, handed:
             message(state, ticket, out.steers.add(), guest)
     calls = state.calls(d)[last:]
     for call, callee in zip(calls, state.dispatches.rows(call.callee for call in calls), strict=True):
-        _stages(earlier := out.calls.add(), callee)
+        stages(earlier := out.calls.add(), callee)
         if call.route == ev.ROUTE_READ and (callee.finished or call.reason):
             _joined_outcome(state, ticket, earlier.outcome, d, callee)
             earlier.outcome.ClearField("reports")

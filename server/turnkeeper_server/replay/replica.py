@@ -97,11 +97,7 @@ class Replica:
         effects: dict[str, Effect] = {}
         for _, d in sorted(state.live.dispatches.items()):
             out = view.dispatches.add(child=d.child, entered=bool(d.lease), host=d.host, trace_id=d.trace_id)
-            out.receipt.CopyFrom(
-                pb.Receipt(dispatch=d.id, session=d.session, agent=d.agent, state=d.state, path=d.path)
-            )
-            out.receipt.stored_at, out.receipt.delivered_at = d.stored_at, d.delivered_at
-            out.receipt.consumed_at, out.receipt.answered_at = d.consumed_at, d.answered_at
+            views.stages(out.receipt, d)
             out.work.MergeFromString(d.work)
             views.message(state, ticket, out.message, d)
             views.run_status(state, ticket, out.run, d)

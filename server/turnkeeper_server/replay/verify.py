@@ -92,12 +92,10 @@ def _topic_name(row: Row) -> str:
 
 def _changed_field(replica: Replica) -> Callable[[Row, Row], str]:
     def detail(ours: Row, true: Row) -> str:
-        key = ours[0]
-        table = next(t for t in vars(replica.state).values() if key.startswith(getattr(t, "prefix", "\0")))
         try:
             stored, replayed = (
-                msgspec.structs.asdict(table.decode(data)) | {"open": is_open}
-                for _, is_open, data in (ours, true)
+                msgspec.structs.asdict(replica.state.decode(key, data)) | {"open": is_open}
+                for key, is_open, data in (ours, true)
             )
         except (msgspec.DecodeError, UnicodeDecodeError):
             return "it cannot be read"

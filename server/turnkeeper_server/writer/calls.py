@@ -16,9 +16,16 @@ QUEUED_CALLS = 20_000
 QUEUED_BYTES = 256 * 1024 * 1024
 _RETRY_SECONDS = 0.2
 
+# A Refusal or a response, which may have been serialized already.
+Answer = Message | bytes
+
+
+def serialized(answer: Answer) -> bytes:
+    return answer if isinstance(answer, bytes) else answer.SerializeToString()
+
 
 class Call(Ticket):
-    __slots__ = ("command", "gone", "id", "reply", "request", "serialized", "size")
+    __slots__ = ("command", "gone", "id", "reply", "request", "size", "takes_bytes")
 
     def __init__(
         self,
@@ -26,15 +33,14 @@ class Call(Ticket):
         command: Command,
         request: Any,
         size: int,
-        reply: Callable[["Call", Message], None],
+        reply: Callable[["Call", Answer], None],
         id: int = 0,
+        takes_bytes: bool = False,
     ) -> None:
-        """`reply` gets the response or a Refusal, once. `id` is the API's own."""
+        """`reply` is called once. `id` is the API's own."""
         self.caller, self.room, self.suspended = caller, 0, None
         self.command, self.request, self.size, self.reply, self.id = command, request, size, reply, id
-        self.gone = False
-        # Set by one who needs only the bytes of a response, to have those instead when that is cheaper.
-        self.serialized: Callable[[Call, bytes], None] | None = None
+        self.takes_bytes, self.gone = takes_bytes, False
 
 
 def try_again(reason: int, problem: str) -> Refusal:

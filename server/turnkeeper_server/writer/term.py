@@ -6,8 +6,6 @@ import time
 from collections.abc import Callable
 from itertools import islice
 
-from google.protobuf.message import Message
-
 from turnkeeper.v1 import types_pb2 as pb
 
 from ..core import machine
@@ -19,7 +17,7 @@ from ..store.commits import Commit, check
 from ..store.database import Database
 from ..store.log import Packer
 from . import meters
-from .calls import Backlog, Call, internal
+from .calls import Answer, Backlog, Call, internal
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +66,7 @@ class Term:
         self._batch: list[Call] = []
         self._batch_bytes = 0
         self._events = Packer()
-        self._answers: list[tuple[Call, Message | bytes]] = []
+        self._answers: list[tuple[Call, Answer]] = []
         self._writing: asyncio.Task[None] | None = None
         self._writing_since = 0.0
         self._prefetching: asyncio.Task[None] | None = None
@@ -247,7 +245,7 @@ class Term:
             state.events.clear()
         for call, answer in state.answers:
             assert isinstance(call, Call)
-            is_whole = call.serialized and not state.wanted_bodies and type(answer) is not pb.Refusal
+            is_whole = call.takes_bytes and not state.wanted_bodies and type(answer) is not pb.Refusal
             self._answers.append((call, answer.SerializeToString() if is_whole else answer))
         state.answers.clear()
 
@@ -290,9 +288,7 @@ class Term:
             # Let the statement leave before the next calls are decided.
             await asyncio.sleep(0)
 
-    async def _write(
-        self, commit: Commit, answers: list[tuple[Call, Message | bytes]], wanted: list[pb.Body]
-    ) -> None:
+    async def _write(self, commit: Commit, answers: list[tuple[Call, Answer]], wanted: list[pb.Body]) -> None:
         try:
             began = time.monotonic()
             await commit.write(self._database)
@@ -300,12 +296,10 @@ class Term:
                 meters.commit_took(self.state.namespace, time.monotonic() - began)
             if wanted:
                 await bodies.fill(self._database, self._namespace, wanted)
+            answered = self.unanswered.discard
             for call, answer in answers:
-                self.unanswered.discard(call)
-                if not isinstance(answer, bytes):
-                    call.reply(call, answer)
-                elif call.serialized:
-                    call.serialized(call, answer)
+                answered(call)
+                call.reply(call, answer)
             self._on_commit(commit.position)
         finally:
             self.wake()
