@@ -15,7 +15,12 @@ import subprocess
 import threading
 from collections import defaultdict
 
+import pytest
+
 from tests.support.waiting import PATIENCE
+
+# For tests that use `abort`. A thread of the sync SDK cannot be interrupted.
+interruptible = pytest.mark.parametrize("client", ["python-async", "typescript", "go"])
 
 
 class Failure(Exception):

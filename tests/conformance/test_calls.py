@@ -3,9 +3,9 @@
 import base64
 import json
 
-import pytest
 from google.protobuf.json_format import MessageToDict
 
+from tests.conformance.driving import interruptible
 from tests.support.waiting import until
 
 MIB = 1 << 20
@@ -107,7 +107,7 @@ def test_refusals_and_unsuccessful_work_are_typed(driver):
     assert "no disk" in failed.message
 
 
-@pytest.mark.parametrize("client", ["python-async", "typescript", "go"])  # A thread cannot be interrupted.
+@interruptible
 def test_an_enter_that_is_given_up_leaves_the_queue(driver, operator):
     with operator.enter("deployer"):
         entering = driver.begin("enter", {"session": "other"}, agent="deployer")

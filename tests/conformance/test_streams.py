@@ -4,15 +4,11 @@ import time
 
 import pytest
 
+from tests.conformance.driving import interruptible
 from tests.support.waiting import until
 
 MIB = 1 << 20
 LEASE = 2
-
-
-@pytest.fixture(params=["python-async", "typescript", "go"])  # The sync SDK makes unary calls.
-def client(request):
-    return request.param
 
 
 def ask_many(driver, operator, bodies):
@@ -54,6 +50,7 @@ def test_the_calls_of_a_broken_stream_are_stored_once_and_get_their_own_answers(
     assert len(driver.runs_started) == len(bodies)
 
 
+@interruptible
 def test_a_call_that_is_given_up_or_refused_leaves_the_others_open(relayed, relay, operator):
     asks = ask_many(relayed, operator, ["the first", "the second"])
     with operator.enter("deployer"):
@@ -70,6 +67,7 @@ def test_a_call_that_is_given_up_or_refused_leaves_the_others_open(relayed, rela
     assert tries == 2  # As its session and as its body: it was sent once.
 
 
+@interruptible
 def test_a_wait_that_is_given_up_is_ended_on_the_server_too(driver, operator):
     operator.policy("idle")
     driver.serve("builder")  # Its Poll keeps the stream in use.
@@ -91,6 +89,7 @@ def test_a_backlog_too_large_for_one_frame_arrives_whole(relayed, relay, operato
     assert len({send.result()["dispatch"] for send in sends}) == len(operator.dispatches()) == 15
 
 
+@pytest.mark.parametrize("client", ["python-async", "typescript", "go"])  # The sync SDK has one connection.
 def test_a_stream_that_stands_still_does_not_hold_up_renewals(relayed, relay, operator):
     relayed.serve("builder", lease=LEASE)
     receipt = operator.send("builder", "x")
