@@ -49,8 +49,6 @@ def test_a_token_in_the_environment_beats_a_key_there(start, server, operator):
         assert operator.get_dispatch(receipt["dispatch"]).message.provenance.source_run == run.id
 
 
-# The async SDK opens its stream with a key or with nothing, so it does not pass this.
-@pytest.mark.parametrize("client", ["python-sync", "typescript", "go"])
 def test_an_adopted_run_needs_no_key_and_lends_its_token_to_no_other_call(start, operator, tmp_path):
     driver = start(TURNKEEPER_HOME=tmp_path)
     with operator.enter("one") as one, operator.enter("other") as other:

@@ -89,7 +89,6 @@ def test_a_backlog_too_large_for_one_frame_arrives_whole(relayed, relay, operato
     assert len({send.result()["dispatch"] for send in sends}) == len(operator.dispatches()) == 15
 
 
-@pytest.mark.parametrize("client", ["python-async", "typescript", "go"])  # The sync SDK has one connection.
 def test_a_stream_that_stands_still_does_not_hold_up_renewals(relayed, relay, operator):
     relayed.serve("builder", lease=LEASE)
     receipt = operator.send("builder", "x")

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import grpc
 
 from turnkeeper._errors import Refused, Unavailable
-from turnkeeper._frames import BATCH_PATH, Frames, answers, copy_of
+from turnkeeper._frames import BATCH_PATH, Frames, admits_to_a_stream, answers, copy_of
 from turnkeeper._line import METHODS, WATCH_PATH, Line, Retries, serialized
 from turnkeeper._unary import Halt, UnaryLine
 from turnkeeper.v1 import keeper_pb2
@@ -119,20 +119,22 @@ class BatchLine(Line):
         self._unary: UnaryLine | None = None
 
     async def call(self, request: Any, halt: Halt | None = None, patience: float | None = None) -> Any:
-        method, _, parse = METHODS[type(request)]
+        method, path, parse = METHODS[type(request)]
         payload = serialized(request)
         retries = None
         while True:
-            stream = self._stream or self._open()
-            self._last_call = call_id = self._last_call + 1
-            waiter = stream.open[call_id] = self.loop.create_future()
-            stream.put(call_id, method, payload)
-            try:
-                answer = await waiter
-            except asyncio.CancelledError:
-                if stream.open.pop(call_id, None) is not None:
-                    stream.put(call_id, "", b"")
-                raise
+            if stream := self._stream or self._open():
+                self._last_call = call_id = self._last_call + 1
+                waiter = stream.open[call_id] = self.loop.create_future()
+                stream.put(call_id, method, payload)
+                try:
+                    answer = await waiter
+                except asyncio.CancelledError:
+                    if stream.open.pop(call_id, None) is not None:
+                        stream.put(call_id, "", b"")
+                    raise
+            else:
+                answer = await self._call_alone(path, payload)
             if type(answer) is bytes:
                 return parse(answer)
             if not isinstance(answer, Unavailable):
@@ -140,11 +142,22 @@ class BatchLine(Line):
             retries = retries or Retries(self, patience)
             await asyncio.sleep(retries.pause(answer))
 
-    def _open(self) -> _Stream:
+    def _open(self) -> _Stream | None:
         address, channel = self._choose()
-        rpc = channel.stream_stream(BATCH_PATH)(metadata=self.endpoint.metadata(address))
-        self._stream = _Stream(self, address, rpc)
+        if admits_to_a_stream(metadata := self.endpoint.metadata(address)):
+            self._stream = _Stream(self, address, channel.stream_stream(BATCH_PATH)(metadata=metadata))
         return self._stream
+
+    async def _call_alone(self, path: str, payload: bytes) -> Any:
+        address, channel = self._choose()
+        try:
+            answer = await channel.unary_unary(path)(payload, metadata=self.endpoint.metadata(address))
+        except grpc.RpcError as error:
+            refusal = self.refusal(error, address)
+            self._turn += isinstance(refusal, Unavailable)
+            return refusal
+        self.reached = True
+        return answer
 
     def _choose(self) -> tuple[str, Any]:
         self.check_open()

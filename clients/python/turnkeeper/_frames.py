@@ -34,6 +34,11 @@ class Frames(deque[keeper_pb2.BatchRequest]):
         return frame.SerializeToString()
 
 
+def admits_to_a_stream(metadata: tuple[tuple[str, str], ...] | None) -> bool:
+    """A stream needs a bearer. Only a unary call is let in by the token in its request."""
+    return "authorization" in dict(metadata or ())
+
+
 def answers(frame: bytes) -> list[tuple[int, bytes | Refused]]:
     """Each call's id, with its serialized response or its refusal."""
     return [

@@ -121,7 +121,7 @@ class Line:
         raise NotImplementedError
 
     def unary(self) -> UnaryLine:
-        """A line to the same servers that any thread may use."""
+        """A line for renewals, which any thread may use. It has connections of its own."""
         raise NotImplementedError
 
     async def disconnect(self) -> None:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 import grpc
 
 from turnkeeper._errors import Refused, Unavailable
-from turnkeeper._frames import BATCH_PATH, Frames, answers, copy_of
+from turnkeeper._frames import BATCH_PATH, Frames, admits_to_a_stream, answers, copy_of
 from turnkeeper._unary import SIGNAL_SECONDS, Halt, Server, UnaryLine
 
 if TYPE_CHECKING:
@@ -120,6 +120,7 @@ class SyncLine(UnaryLine):
         self._lock = threading.Lock()
         self._under_way = 0
         self._streams: dict[Server, _Stream] = {}
+        self._unary: UnaryLine | None = None
         # None while no thread calls them back.
         self._soon: list[Callable[[], None]] | None = None
 
@@ -128,8 +129,7 @@ class SyncLine(UnaryLine):
         try:
             with self._lock:
                 self._under_way += 1
-                # Without a bearer, only a unary call is let in by the token in its request.
-                if self._under_way > 1 and self.reached and "authorization" in dict(server.metadata or ()):
+                if self._under_way > 1 and self.reached and admits_to_a_stream(server.metadata):
                     call = self._begin(server, method, payload)
             if call is None:
                 return super().carry(server, method, path, payload, halt)
@@ -146,6 +146,16 @@ class SyncLine(UnaryLine):
             return call
         stream = self._streams[server] = _Stream(self, server)
         return stream.begin(method, payload)
+
+    def unary(self) -> UnaryLine:
+        with self._lock:
+            self._unary = self._unary or UnaryLine(self.endpoint)
+        return self._unary
+
+    async def disconnect(self) -> None:
+        await super().disconnect()
+        if self._unary:
+            await self._unary.disconnect()
 
     def soon(self, callback: Callable[[], None]) -> None:
         with self._lock:

@@ -160,9 +160,6 @@ class UnaryLine(Line):
     def halt(self) -> Halt:
         return Halt()
 
-    def unary(self) -> UnaryLine:
-        return self
-
     async def disconnect(self) -> None:
         self.closed = True
         for server in self._servers:

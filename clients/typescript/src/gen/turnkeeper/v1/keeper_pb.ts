@@ -2118,6 +2118,8 @@ export const KeeperService: GenService<{
     output: typeof NoteResponseSchema;
   },
   /**
+   * Shows one dispatch as it stands: its receipt, its message, and its live or last run.
+   *
    * @generated from rpc turnkeeper.v1.KeeperService.GetDispatch
    */
   getDispatch: {
@@ -2126,6 +2128,8 @@ export const KeeperService: GenService<{
     output: typeof GetDispatchResponseSchema;
   },
   /**
+   * Fetches a body that an answer left out, by its `ref`.
+   *
    * @generated from rpc turnkeeper.v1.KeeperService.GetBody
    */
   getBody: {
@@ -2134,6 +2138,8 @@ export const KeeperService: GenService<{
     output: typeof GetBodyResponseSchema;
   },
   /**
+   * Lists the agents by name, each with its policy, its workers and the counts of its work.
+   *
    * @generated from rpc turnkeeper.v1.KeeperService.ListAgents
    */
   listAgents: {
@@ -2142,6 +2148,8 @@ export const KeeperService: GenService<{
     output: typeof ListAgentsResponseSchema;
   },
   /**
+   * Lists sessions, newest first.
+   *
    * @generated from rpc turnkeeper.v1.KeeperService.ListSessions
    */
   listSessions: {
@@ -2150,6 +2158,8 @@ export const KeeperService: GenService<{
     output: typeof ListSessionsResponseSchema;
   },
   /**
+   * Lists what is unfinished, or a session's dispatches, a parent's calls, or what stalled or failed.
+   *
    * @generated from rpc turnkeeper.v1.KeeperService.ListDispatches
    */
   listDispatches: {
@@ -2158,6 +2168,8 @@ export const KeeperService: GenService<{
     output: typeof ListDispatchesResponseSchema;
   },
   /**
+   * Lists a dispatch's effects, or all that are unknown.
+   *
    * @generated from rpc turnkeeper.v1.KeeperService.ListEffects
    */
   listEffects: {
@@ -2166,6 +2178,8 @@ export const KeeperService: GenService<{
     output: typeof ListEffectsResponseSchema;
   },
   /**
+   * Reads a page of the log: all events, those of some dispatches, or those on a topic.
+   *
    * @generated from rpc turnkeeper.v1.KeeperService.ListEvents
    */
   listEvents: {
@@ -2185,6 +2199,7 @@ export const KeeperService: GenService<{
   },
   /**
    * Carries the unary calls of this package over one stream. It has no meaning of its own.
+   * The stream needs a key or a token as its bearer.
    *
    * @generated from rpc turnkeeper.v1.KeeperService.Batch
    */
