@@ -111,7 +111,8 @@ def test_a_failed_effect_is_not_run_again_until_it_is_resolved(namespace, as_run
     ]
     assert [as_run(*pay).returncode for _ in range(2)] == [1, 3]
     effect = json.loads(namespace.cli("ps", "--json").stdout)["effects"][0]["id"]
-    assert f"turnkeeper resolve '{effect}'" in namespace.cli("ps").stdout
+    # Pasted whole, the advice must not resolve the effect by itself.
+    assert f"turnkeeper resolve '{effect}' STATE\n" in namespace.cli("ps").stdout
     assert namespace.cli("resolve", effect, "succeeded", "--output", "by hand").returncode == 0
     assert as_run(*pay).stdout == "by hand"
     assert int((tmp_path / "ledger").read_text()) > 0

@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from contextlib import suppress
 
 # Each command and its module in this package, in the order of `--help`. Others come from entry points.
 COMMANDS = {
@@ -46,6 +47,7 @@ def main() -> None:
     except SystemExit as end:
         if not isinstance(end.code, int | None):
             raise
-        sys.stdout.flush()
-        sys.stderr.flush()
+        with suppress(OSError):  # Each write was flushed, so this one's failure has been reported.
+            sys.stdout.flush()
+            sys.stderr.flush()
         os._exit(end.code or 0)

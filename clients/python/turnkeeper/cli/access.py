@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from turnkeeper.cli.invocation import command, connect
+from turnkeeper.cli.invocation import agent_names, command, connect
 from turnkeeper.cli.terminal import age, print_json, print_table, say, show
 from turnkeeper.v1 import admin_pb2
 
@@ -63,11 +63,17 @@ def _list_namespaces(as_json: bool) -> None:
 
 @command(name="create")
 @click.argument("name")
-@click.option("--role", type=click.Choice(list(_ROLES), case_sensitive=False), required=True)
-@click.option("--agent", "agents", multiple=True, help="Limit a worker's key to this agent. Repeatable.")
+@click.option("--role", type=click.Choice(list(_ROLES)), required=True)
+@click.option(
+    "--agent",
+    "agents",
+    multiple=True,
+    callback=agent_names,
+    help="Limit a worker's key to this agent. Repeatable.",
+)
 @_in_namespace
 @_everywhere
-def _create_key(name: str, role: str, agents: tuple[str, ...], all_namespaces: bool, as_json: bool) -> None:
+def _create_key(name: str, role: str, agents: list[str], all_namespaces: bool, as_json: bool) -> None:
     """Make a key, and print its secret this once."""
     if all_namespaces and click.get_current_context().get_parameter_source("namespace") is _TYPED:
         raise click.UsageError("Give --namespace or --all-namespaces, not both.")

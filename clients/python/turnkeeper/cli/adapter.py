@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -11,12 +10,12 @@ import click
 
 from turnkeeper import BadSettings
 from turnkeeper.cli.invocation import command, options
-from turnkeeper.cli.terminal import show
+from turnkeeper.cli.terminal import announce
 
 _RUNTIMES = ("qwenpaw", "openclaw", "claude-code")
 
 _which = options(
-    click.argument("name", type=click.Choice(_RUNTIMES, case_sensitive=False)),
+    click.argument("name", type=click.Choice(_RUNTIMES)),
     click.option(
         "--dir",
         "home",
@@ -74,9 +73,7 @@ def _changing(change: Any, home: Path, *arguments: str) -> Any:
 
 
 def _tell(as_json: bool, sentence: str, name: str, folder: Path, *, installed: bool) -> None:
-    show(
-        json.dumps({"adapter": name, "folder": str(folder), "installed": installed}) if as_json else sentence
-    )
+    announce(sentence, as_json, adapter=name, folder=str(folder), installed=installed)
 
 
 adapter.add_command(install)

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import signal
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import turnkeeper
-from turnkeeper.cli.terminal import show
 from turnkeeper.gates import MissingExtra
 from turnkeeper.gates.refusals import PATIENCE_SECONDS
 
@@ -23,10 +21,6 @@ def importing_extras() -> Iterator[None]:
         yield
     except MissingExtra as missing:
         raise turnkeeper.BadSettings(str(missing)) from None
-
-
-def announce(line: str, as_json: bool, **facts: object) -> None:
-    show(json.dumps(facts) if as_json else line)
 
 
 def run_until_stopped(

@@ -12,8 +12,8 @@ import click
 
 from turnkeeper import Body, BodyMissing, Effect, NotDone
 from turnkeeper._bodies import MAX_BODY_BYTES
-from turnkeeper.cli.invocation import FAILED, command, connect, current_run, read_body
-from turnkeeper.cli.terminal import print_body, print_json, say, show
+from turnkeeper.cli.invocation import FAILED, command, connect, current_run, read_body, shell_status
+from turnkeeper.cli.terminal import how_to_resolve, print_body, print_json, say, show
 from turnkeeper.v1 import keeper_pb2
 
 
@@ -65,10 +65,7 @@ def effect(
         say(f"{failure} The effect did not happen, and may be tried again.")
         return FAILED
     except _CommandFailed as failure:
-        import shlex
-
-        fix = f"turnkeeper resolve {shlex.quote(began[0].id)} succeeded|failed"
-        say(f"{failure} The effect is unknown. Find out whether it happened, and say so: {fix}")
+        say(f"{failure} The effect is unknown. {how_to_resolve(began[0].id)}")
         return FAILED
     if as_json:
         answer = began[0].proto if began else keeper_pb2.BeginEffectResponse(verdict=keeper_pb2.VERDICT_DONE)
@@ -102,7 +99,7 @@ def _execute(cmd: tuple[str, ...], begun: Effect, echo: bool) -> tuple[int, byte
                     chunk = chunk[os.write(sys.stdout.fileno(), chunk) :]
             except BrokenPipeError:  # A reader that left, such as `head`, must not make the effect unknown.
                 echo = False
-    return process.returncode, bytes(kept)
+    return shell_status(process.returncode), bytes(kept)
 
 
 @command()

@@ -8,6 +8,7 @@ from importlib import import_module
 import click
 
 from turnkeeper.cli import COMMANDS
+from turnkeeper.cli.words import normal
 
 
 def _added_commands() -> dict[str, str]:
@@ -37,6 +38,11 @@ class _Commands(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] == "help":
+            if not args[1:]:
+                click.echo(ctx.get_help())
+                ctx.exit()
+            args = [*args[1:], "--help"]
         try:
             return super().resolve_command(ctx, args)
         except click.UsageError:
@@ -47,7 +53,12 @@ class _Commands(click.Group):
 
 
 @click.group(
-    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+    cls=_Commands,
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "max_content_width": 100,
+        "token_normalize_func": normal,
+    },
 )
 def turnkeeper() -> None:
     """Decide which execution of an agent may act now, and see what happened.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,7 @@ from turnkeeper._errors import (
     Unavailable,
 )
 from turnkeeper.cli.terminal import print_json, say
+from turnkeeper.cli.words import Command
 from turnkeeper.v1 import types_pb2
 
 if TYPE_CHECKING:
@@ -47,11 +49,16 @@ def command(**settings: Any) -> Callable[[Callable[..., int | None]], click.Comm
                 raise click.UsageError(
                     f"{error.object!a} is not UTF-8. Only a body may be other bytes."
                 ) from None
+            except BrokenPipeError:
+                raise  # A reader such as `head` has left, and click ends quietly.
+            except OSError as error:
+                say(str(error))
+                status = FAILED
             except KeyboardInterrupt:
                 status = _INTERRUPTED
             sys.exit(status)
 
-        made: click.Command = click.command(**settings)(invoke)
+        made: click.Command = click.command(cls=Command, **settings)(invoke)
         made.params.append(click.Option(["--json", "as_json"], is_flag=True, help="Print the proto's JSON."))
         return made
 
@@ -83,6 +90,11 @@ def connect(*, waits: bool = False, token: str | None = None) -> sync.Keeper:
     return click.get_current_context().with_resource(keeper)
 
 
+def shell_status(returncode: int) -> int:
+    """A process's exit status as a shell gives it: 128 and the signal, if one ended it."""
+    return returncode if returncode >= 0 else 128 - returncode
+
+
 def token() -> str:
     return os.environ.get("TURNKEEPER_TOKEN", "").strip()
 
@@ -101,21 +113,36 @@ def read_body(argument: str, content_type: str | None = None) -> Body:
     return Body.of(data, content_type or "")
 
 
+_UNITS = {
+    name: seconds
+    for seconds, names in (
+        (0.001, "ms"),
+        (1, "s sec secs second seconds"),
+        (60, "m min mins minute minutes"),
+        (3600, "h hr hrs hour hours"),
+        (86400, "d day days"),
+        (604800, "w week weeks"),
+    )
+    for name in names.split()
+}
+_AMOUNT = r"(\d{1,12}(?:\.\d*)?|\.\d+)"
+
+
 class Seconds(click.ParamType):  # type: ignore[type-arg]
-    """A duration: `90`, `90s`, `1.5m`, `2h` or `1d`."""
+    """A duration: `90`, `90s`, `1.5m`, `1h30m` or `30 days`."""
 
     name = "seconds"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        text = str(value).strip().lower()
-        for unit, factor in ("ms", 0.001), ("s", 1), ("m", 60), ("h", 3600), ("d", 86400), ("", 1):
-            if text.endswith(unit):
-                try:
-                    if 0 <= (seconds := float(text.removesuffix(unit)) * factor) < float("inf"):
-                        return seconds
-                except ValueError:
-                    break
-        self.fail(f"{value!r} is not a duration, such as 30, 90s, 5m or 2h.", param, ctx)
+        text = str(value).strip()
+        if re.fullmatch(_AMOUNT, text):
+            return float(text)
+        part = _AMOUNT + r"\s*([A-Za-z]+)\s*"
+        parts = re.findall(part, text) if re.fullmatch(f"(?:{part})+", text) else []
+        # M often means months, and `erase --before 6M` must not take it for minutes.
+        if not parts or any(unit == "M" or unit.lower() not in _UNITS for _, unit in parts):
+            self.fail(f"{value!r} is not a duration, such as 30, 90s, 5m, 1h30m or 2d.", param, ctx)
+        return sum(float(amount) * _UNITS[unit.lower()] for amount, unit in parts)
 
 
 SECONDS = Seconds()
@@ -125,7 +152,16 @@ COUNT = click.IntRange(0, 2**31 - 1)
 def _labels(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
     if malformed := [pair for pair in pairs if "=" not in pair]:
         raise click.BadParameter(f"{malformed[0]!r} is not KEY=VALUE.")
-    return dict(pair.split("=", 1) for pair in pairs)
+    labels: dict[str, str] = {}
+    for key, _, value in (pair.partition("=") for pair in pairs):
+        if labels.setdefault(key.strip(), value.strip()) != value.strip():
+            raise click.BadParameter(f"{key.strip()!r} is given twice, and a label has one value.")
+    return labels
+
+
+def agent_names(context: click.Context, option: click.Parameter, lists: tuple[str, ...]) -> list[str]:
+    """The callback of a parameter that is repeated, or has commas between names."""
+    return [name for listed in lists for name in listed.split(",") if name.strip()]
 
 
 def options(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:

@@ -14,7 +14,7 @@ from turnkeeper._results import words
 from turnkeeper.cli.filters import Filter
 from turnkeeper.cli.invocation import command, connect
 from turnkeeper.cli.moments import MOMENT, Moment, clock, progress
-from turnkeeper.cli.terminal import print_json, show
+from turnkeeper.cli.terminal import print_json, say, show
 from turnkeeper.v1 import keeper_pb2
 from turnkeeper.v1.events_pb2 import Event
 
@@ -64,12 +64,15 @@ def log(export: Path | None, no_bodies: bool, as_json: bool, **choices: Any) -> 
     if choices["follow"] and choices["until"]:
         raise click.UsageError("--follow has no end, so it does not go with --until.")
     if export:
-        return _export(export, no_bodies, as_json)
+        return _export(export.expanduser(), no_bodies, as_json)
+    event = None
     for event in _events(connect(waits=choices["follow"]), **choices):
         if as_json:
             print_json(event)
         else:
             show(describe(event))
+    if event is None and any(choices.values()):
+        say("No event matches. DISPATCH and --session take whole ids; `turnkeeper why` finds names.")
 
 
 def _events(

@@ -10,8 +10,9 @@ from typing import Any
 import click
 
 from turnkeeper import settings
-from turnkeeper.cli.daemon import announce, importing_extras, run_until_stopped
+from turnkeeper.cli.daemon import importing_extras, run_until_stopped
 from turnkeeper.cli.invocation import SECONDS, command, token
+from turnkeeper.cli.terminal import announce
 
 
 @command()

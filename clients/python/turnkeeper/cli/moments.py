@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import time
 from bisect import bisect_left, bisect_right
 from contextlib import contextmanager, suppress
-from datetime import datetime
+from datetime import date, datetime, timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
@@ -15,6 +16,8 @@ from turnkeeper.cli.invocation import SECONDS
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
+
+_DAYS_AGO = {"today": 0, "yesterday": 1}
 
 
 class Moment(NamedTuple):
@@ -47,14 +50,18 @@ class _Moments(click.ParamType):  # type: ignore[type-arg]
             return Moment(int(text))
         if text == "now":
             return Moment(time.time_ns() // 1000, True)
+        if text in _DAYS_AGO:
+            text = str(date.today() - timedelta(_DAYS_AGO[text]))
+        elif clock_time := re.fullmatch(r"(\d\d?):([\d:.]+)", text):
+            text = f"{date.today()} {clock_time[1]:0>2}:{clock_time[2]}"
         if "-" in text:
             with suppress(ValueError, OverflowError):
                 written = text.upper().replace(" UTC", "Z").replace("Z", "+00:00")
                 return _time(datetime.fromisoformat(written).timestamp())
-        if (span := text.removesuffix(" ago"))[-1:].isalpha():
+        if (span := re.sub(r"(?i)\s+ago$", "", str(value).strip()))[-1:].isalpha():
             with suppress(click.BadParameter):
                 return _time(time.time() - SECONDS.convert(span, param, ctx))
-        examples = "2026-03-01, '2026-03-01 14:05', 2026-03-01T13:05Z, or 2h for two hours ago"
+        examples = "2026-03-01, '2026-03-01 14:05', 2026-03-01T13:05Z, 14:05, or 2h for two hours ago"
         self.fail(
             f"{value!r} is not a {'position or a ' * self.positions}time, such as {examples}.", param, ctx
         )

@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-from turnkeeper import UnknownAgent
 from turnkeeper.cli.invocation import COUNT, SECONDS, command, connect, options
 from turnkeeper.cli.terminal import print_json, print_table
 from turnkeeper.v1 import admin_pb2, types_pb2
@@ -59,19 +58,19 @@ def policy(agent: str, unset: tuple[str, ...], as_json: bool, **settings: Any) -
 
     An operator's value beats a worker's, which beats the default.
     """
+    if not agent.strip():  # A listing would take it for every agent.
+        raise click.BadParameter("Name an agent.", param_hint="AGENT")
     keeper = connect()
     if unset or any(value is not None for value in settings.values()):
-        found = [keeper.policy(agent, unset=[_FIELDS[name].name for name in unset], **settings)]
-    elif not (found := keeper.agents(agent)):
-        raise UnknownAgent(
-            f"No agent is called {agent!r}. `turnkeeper ps` lists them; a setting registers one."
-        )
+        found = keeper.policy(agent, unset=[_FIELDS[name].name for name in unset], **settings)
+    else:
+        [found] = keeper.agents(agent)
     if as_json:
-        print_json(admin_pb2.SetPolicyResponse(agent=found[0]))
+        print_json(admin_pb2.SetPolicyResponse(agent=found))
         return
     rows = []
     for name, field in _FIELDS.items():
-        value = getattr(found[0].policy, field.name)
+        value = getattr(found.policy, field.name)
         shown = f"{value:.10g}s" if isinstance(value, float) else value
-        rows.append((name, shown, "operator" if found[0].operator_policy.HasField(field.name) else ""))
+        rows.append((name, shown, "operator" if found.operator_policy.HasField(field.name) else ""))
     print_table(("SETTING", "VALUE", "SET BY"), rows)

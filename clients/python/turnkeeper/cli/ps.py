@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from turnkeeper.cli.invocation import command, connect
-from turnkeeper.cli.terminal import age, print_json, print_table, show
+from turnkeeper.cli.terminal import age, how_to_resolve, print_json, print_table, show
 from turnkeeper.v1 import keeper_pb2, types_pb2
 
 if TYPE_CHECKING:
@@ -44,8 +44,8 @@ def ps(agent: str, everything: bool, as_json: bool) -> None:
         )
         return
     if not agents:
-        show(f"No agent is called {agent}." if agent else "No agents yet.")
-        show(f"Start one: turnkeeper work {shlex.quote(agent or 'echo')} -- cat")
+        show("No agents yet.")
+        show("Start one: turnkeeper work echo -- cat")
         return
     tables = [
         (("AGENT", "LIVE", "PENDING", "WAITING", "WORKERS"), [_agent_row(each) for each in agents]),
@@ -109,7 +109,7 @@ def _next_steps(
     running: list[Dispatch], waiting: list[Dispatch], unknown: list[EffectRecord]
 ) -> Iterator[str]:
     for effect in unknown[:3]:
-        yield f"Say whether it happened: turnkeeper resolve {shlex.quote(effect.id)} succeeded|failed"
+        yield how_to_resolve(effect.id)
     for dispatch in running:
         if dispatch.run.silent and not dispatch.run.stop_reason:
             yield f"If it is stuck: turnkeeper cancel {dispatch.receipt.dispatch}"

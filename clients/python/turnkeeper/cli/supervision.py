@@ -18,6 +18,7 @@ import click
 from google.protobuf.json_format import MessageToJson
 
 from turnkeeper import Stopped, lease_clock
+from turnkeeper.cli.invocation import shell_status
 from turnkeeper.v1 import types_pb2
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
     from turnkeeper import sync
 
-_WARDEN = os.path.join(os.path.dirname(__file__), "warden.py")
+_WARDEN = (sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), "warden.py"))
 
 
 def require_program(cmd: Sequence[str]) -> None:
@@ -51,15 +52,7 @@ class Supervised:
             stack.enter_context(self._socket)
             with theirs:
                 self._warden = subprocess.Popen(
-                    [
-                        sys.executable,
-                        "-I",
-                        "-S",
-                        _WARDEN,
-                        str(theirs.fileno()),
-                        repr(run.trusted_until),
-                        *cmd,
-                    ],
+                    [*_WARDEN, str(theirs.fileno()), repr(run.trusted_until), *cmd],
                     stdin=stdin,
                     stdout=piped,
                     stderr=piped,
@@ -96,8 +89,7 @@ class Supervised:
         self._end()
         if self._run.stopped or b"expired" in self._heard:
             raise Stopped(self._run.stop_reason or "Its lease was in doubt.")
-        status = self._warden.returncode
-        return status if status >= 0 else 128 - status
+        return shell_status(self._warden.returncode)
 
     def _relay(self, selector: selectors.BaseSelector) -> None:
         told = 0.0
@@ -143,10 +135,8 @@ def _without_token(run: types_pb2.Run) -> bytes:
 
 
 def _environment(run: sync.Run, run_file: str) -> dict[str, str]:
-    environment = {
-        "TURNKEEPER_CONNECT_TIMEOUT": "30",
-        **os.environ,
-    }  # CMD's calls outlast a server's restart.
+    # CMD's calls outlast a server's restart.
+    environment = {"TURNKEEPER_CONNECT_TIMEOUT": "30", **os.environ}
     # The token is credential enough, and the key would let CMD act as someone else.
     environment.pop("TURNKEEPER_KEY", None)
     return environment | {

@@ -60,11 +60,25 @@ def print_json(*messages: Any) -> None:
     _write(sys.stdout, json.dumps(merged))
 
 
+def announce(line: str, as_json: bool, **facts: object) -> None:
+    """For a command that has no message of the proto to print."""
+    import json
+
+    show(json.dumps(facts) if as_json else line)
+
+
 def print_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     cells = [list(heading), *([plain(str(cell)) for cell in row] for row in rows)]
     widths = [min(max(map(len, column)), 40) for column in zip(*cells, strict=True)]
     for row in cells:
         show("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def how_to_resolve(effect: str) -> str:
+    """Pasted as it is, the command must decide nothing."""
+    import shlex
+
+    return f"Say whether it `succeeded` or `failed`: turnkeeper resolve {shlex.quote(effect)} STATE"
 
 
 def age(at: int) -> str:

@@ -103,10 +103,9 @@ class Warden:
         finally:
             self._end_group()
             self._terminal.hand(self._group, self._terminal.owner)
+        # The file holds the prompt, and the supervisor may be dead.
         try:  # noqa: SIM105 - importing contextlib would slow every run's start.
-            os.unlink(
-                os.environ["TURNKEEPER_RUN_FILE"]
-            )  # It holds the prompt, and the supervisor may be dead.
+            os.unlink(os.environ["TURNKEEPER_RUN_FILE"])
         except OSError:
             pass
         return 1 if self._status is None else self._status

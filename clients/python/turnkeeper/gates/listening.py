@@ -1,18 +1,14 @@
-"""What the gates that listen for HTTP share: a loopback socket, no web pages, and finding the token."""
+"""What the gates that listen for HTTP share: a loopback socket, and no web pages."""
 
 from __future__ import annotations
 
-import base64
 import ipaddress
 import re
 import socket
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from turnkeeper import BadSettings
 from turnkeeper.gates.refusals import GateRefused
-
-TOKEN_HEADER = "turnkeeper-token"
-TOKEN = re.compile(r"\btkt:[\w-]+:[\w.]+:\w+", re.ASCII)
 
 
 def listen(address: str) -> socket.socket:
@@ -44,27 +40,6 @@ def refuse_web_pages(headers: Mapping[str, str]) -> None:
             "WEB_PAGE",
             "This gate serves programs, not web pages. Call it as 127.0.0.1, with no Origin header.",
         )
-
-
-def token_in(name: str, value: str) -> str:
-    """The token in a header, if any. A client may send it wherever it would send an API key."""
-    if name.lower() == TOKEN_HEADER:
-        return value.strip()
-    found = TOKEN.search(basic_credentials(value) or value)
-    return found[0] if found else ""
-
-
-def find_token(headers: Iterable[tuple[str, str]]) -> str:
-    return next(filter(None, (token_in(name, value) for name, value in headers)), "")
-
-
-def basic_credentials(value: str) -> str:
-    """The `user:password` of a header value of the Basic scheme."""
-    scheme, _, encoded = value.strip().partition(" ")
-    try:
-        return base64.b64decode(encoded).decode(errors="replace") if scheme.lower() == "basic" else ""
-    except ValueError:
-        return ""
 
 
 def _is_loopback(host: str) -> bool:

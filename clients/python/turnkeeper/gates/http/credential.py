@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import AsyncIterable, AsyncIterator
 
-from turnkeeper.gates.listening import basic_credentials
+from turnkeeper.gates.tokens import basic_credentials
 
 # Masking a shorter one would garble ordinary text.
 _SHORTEST_SECRET = 8

@@ -22,9 +22,10 @@ from turnkeeper.gates.http.credential import Credential
 from turnkeeper.gates.http.paths import PathPattern, Route, segments, targets_of
 from turnkeeper.gates.http.upload import METHOD_OVERRIDES, Upload
 from turnkeeper.gates.http.upstream import BROKEN, NoAnswer, NotSent, Reply, Upstream
-from turnkeeper.gates.listening import TOKEN, find_token, refuse_web_pages
+from turnkeeper.gates.listening import refuse_web_pages
 from turnkeeper.gates.refusals import GateRefused
 from turnkeeper.gates.repeats import STORED_BYTES, Answer, Mutation, Repeats, Result
+from turnkeeper.gates.tokens import ANY_TOKEN, find_token
 from turnkeeper.gates.witness import Witness
 
 log = logging.getLogger("turnkeeper.http")
@@ -102,10 +103,8 @@ class _Gate:
                 reply, answer = await self._decide(request, token, cleanup)
             except GateRefused as refusal:
                 self._witness.record(refusal, token)
-                reply, answer = (
-                    _problem(_STATUSES.get(refusal.reason, 403), refusal.reason, refusal.message),
-                    None,
-                )
+                status = _STATUSES.get(refusal.reason, 403)
+                reply, answer = _problem(status, refusal.reason, refusal.message), None
             except ConnectionError:  # The caller left in the middle of its request.
                 return web.Response(status=400)
             return await self._send(request, reply, answer)
@@ -117,7 +116,7 @@ class _Gate:
         # TRACE would echo the credential. A full URL in place of a path asks for a forward proxy.
         if request.method in ("TRACE", "CONNECT") or not request.raw_path.startswith("/"):
             raise GateRefused("BAD_METHOD", "This gate serves paths of one upstream. Use it as the base URL.")
-        if TOKEN.search(unquote(request.raw_path)):
+        if ANY_TOKEN.search(unquote(request.raw_path)):
             raise GateRefused(
                 "TOKEN_IN_URL", "The upstream would see a token in the URL. Send it in a header."
             )

@@ -12,7 +12,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from turnkeeper.gates.http.credential import Credential
-from turnkeeper.gates.listening import token_in
+from turnkeeper.gates.tokens import token_in
 
 _HOP_BY_HOP = {
     *("connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection"),

@@ -23,9 +23,10 @@ from turnkeeper.gates.mcp.child import LINE_BYTES, Child, ChildGone, Message, en
 from turnkeeper.gates.mcp.targets import ToolRule, targets_of
 from turnkeeper.gates.refusals import PATIENCE_SECONDS, SILENCE_SECONDS, GateRefused
 from turnkeeper.gates.repeats import STORED_BYTES, Answer, Mutation, Repeats, Result
+from turnkeeper.gates.tokens import TOKEN_META
 from turnkeeper.gates.witness import Witness
 
-TOKEN, IDEMPOTENCY_KEY = "turnkeeper/token", "turnkeeper/idempotencyKey"
+IDEMPOTENCY_KEY = "turnkeeper/idempotencyKey"
 FENCE, REPLAYED, REASON = "turnkeeper/fence", "turnkeeper/replayed", "turnkeeper/reason"
 
 _INVALID_REQUEST = -32600
@@ -109,7 +110,7 @@ class _Gate:
                 )
             return
         method, params = message.get("method"), _object(message, "params")
-        token = _object(params, "_meta").pop(TOKEN, None)
+        token = _object(params, "_meta").pop(TOKEN_META, None)
         if method == "tools/call":
             self._take_call(message, str(token or self._settings.token).strip())
             return

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import functools
 import json
 from collections.abc import Awaitable, Callable
@@ -14,8 +15,8 @@ from mcp.types import CallToolResult, TextContent, ToolAnnotations
 from pydantic import Field
 
 from turnkeeper import AdoptedRun, Caller, Keeper, Message, Receipt, Refused, TurnkeeperError
-from turnkeeper.gates.listening import TOKEN
 from turnkeeper.gates.refusals import GateRefused
+from turnkeeper.gates.tokens import ANY_TOKEN
 from turnkeeper.gates.witness import Witness
 from turnkeeper.prompts import render_message, render_outcome
 from turnkeeper.v1 import types_pb2
@@ -73,35 +74,17 @@ Timeout = Annotated[float, Field(ge=0, le=3600, description="Seconds to wait. Th
 
 @dataclass(frozen=True)
 class Speaker:
-    """Who a tool call is made as: a run, or else the agent under the key. Never a person."""
+    """Who a tool call is made as: a run, or else the agent under the key. Never a person.
+
+    Each public method is a tool, and its parameters are the tool's schema.
+    """
 
     keeper: Keeper
     agent: str
     run: AdoptedRun | None
 
-    @property
-    def caller(self) -> Caller:
-        return self.run or self.keeper
-
-    def options(self, tool: str, **given: Any) -> dict[str, Any]:
-        named = {name: value for name, value in given.items() if value}
-        return named | {
-            "sender": None if self.run else self.agent,
-            "source_tool": tool,
-            "source_channel": "mcp",
-        }
-
-
-Identify = Callable[[Context[Any, Any]], Awaitable[Speaker]]
-
-
-class _Tools:
-    def __init__(self, identify: Identify) -> None:
-        self._identify = identify
-
     async def send(
         self,
-        context: Context[Any, Any],
         agent: AgentName,
         body: Text,
         key: WorkKey = "",
@@ -118,18 +101,17 @@ class _Tools:
         Your session with that agent is reused, and your messages are read in order. You get a receipt, which
         is not the answer: `wait` for that. Do not send again because no answer has come yet.
         """
-        me = await self._identify(context)
         if answers:
-            if not me.run:
+            if not self.run:
                 raise GateRefused("NO_TOKEN", "Only a run can answer a message. Send a new one instead.")
-            await me.run.answer(answers, body)
+            await self.run.answer(answers, body)
             return _result({"dispatch": answers, "state": "completed"})
-        options = me.options("send", key=key, session=session, fork=fork, if_busy=if_busy, after=after)
-        return _receipt(await me.caller.send(agent, body, **options))
+        return await self._submit(
+            "send", agent, body, key=key, session=session, fork=fork, if_busy=if_busy, after=after
+        )
 
     async def ask(
         self,
-        context: Context[Any, Any],
         agent: AgentName,
         body: Text,
         key: WorkKey = "",
@@ -143,13 +125,11 @@ class _Tools:
         Your session with that agent is reused. If the time runs out you get a receipt: call `wait` with its
         dispatch, and do not ask again.
         """
-        me = await self._identify(context)
-        options = me.options("ask", key=key, session=session, fork=fork, if_busy=if_busy)
-        return _receipt(await me.caller.send(agent, body, reply="inline", timeout=timeout, **options))
+        where = {"session": session, "fork": fork, "if_busy": if_busy}
+        return await self._submit("ask", agent, body, key=key, reply="inline", timeout=timeout, **where)
 
     async def spawn(
         self,
-        context: Context[Any, Any],
         agent: AgentName,
         body: Text,
         key: WorkKey = "",
@@ -163,22 +143,18 @@ class _Tools:
         You get a receipt; `wait` gives the result. An equal call while the first is unfinished returns the
         same child. To talk to an agent that you already work with, use `send` or `ask`.
         """
-        me = await self._identify(context)
-        options = me.options("spawn", key=key, targets=targets, expect=expect, labels=labels, after=after)
-        return _receipt(await me.caller.spawn(agent, body, **options))
+        return await self._submit(
+            "spawn", agent, body, key=key, targets=targets, expect=expect, labels=labels, after=after
+        )
 
-    async def wait(
-        self, context: Context[Any, Any], dispatch: DispatchId, timeout: Timeout = 50
-    ) -> CallToolResult:
+    async def wait(self, dispatch: DispatchId, timeout: Timeout = 50) -> CallToolResult:
         """Wait for the outcome of a message or a child. If it does not come in time, wait again."""
-        me = await self._identify(context)
-        return _receipt(await me.caller.wait(dispatch, timeout=timeout))
+        return _receipt(await self._caller.wait(dispatch, timeout=timeout))
 
-    async def inbox(self, context: Context[Any, Any]) -> CallToolResult:
+    async def inbox(self) -> CallToolResult:
         """Read the messages that have come for you. To answer one, call `send` with `answers`."""
-        me = await self._identify(context)
-        mine = await me.run.check() if me.run else None
-        found = await me.keeper.dispatches(mine.agent if mine else me.agent, bodies=True, limit=20 * _LISTED)
+        mine = await self.run.check() if self.run else None
+        found = await self.keeper.dispatches(mine.agent if mine else self.agent, limit=20 * _LISTED)
         pending = [
             each
             for each in found
@@ -196,30 +172,31 @@ class _Tools:
             if each.message not in offered
             and any(blocker.kind == types_pb2.BLOCKER_KIND_NO_WORKER for blocker in each.receipt.blockers)
         ][:_LISTED]
-        if me.run and offered:
-            await me.run.acknowledge(*(message.dispatch for message in offered))
+        # Only now the bodies: those of a whole inbox could be a gigabyte.
+        shown = await asyncio.gather(*(self.keeper.get_dispatch(m.dispatch) for m in (*offered, *stranded)))
+        if self.run and offered:
+            await self.run.acknowledge(*(message.dispatch for message in offered))
         facts = {
             "read": [each.dispatch for each in offered],
             "still_queued": [each.dispatch for each in stranded],
         }
-        return _result(facts, *(render_message(Message(each)) for each in (*offered, *stranded)))
+        return _result(facts, *(render_message(Message(each.message)) for each in shown))
 
-    async def status(self, context: Context[Any, Any], dispatch: DispatchId = "") -> CallToolResult:
+    async def status(self, dispatch: DispatchId = "") -> CallToolResult:
         """See how far a dispatch has got. Without one: the agents, and the work that you gave out."""
-        me = await self._identify(context)
         if dispatch:
-            found = await me.keeper.get_dispatch(dispatch)
-            children = await me.keeper.dispatches(parent=found.receipt.dispatch, limit=_LISTED)
+            found = await self.keeper.get_dispatch(dispatch)
+            children = await self.keeper.dispatches(parent=found.receipt.dispatch, limit=_LISTED)
             facts = {
                 "progress": found.run.progress,
                 "calls": [_facts(Receipt(each.receipt)) for each in children],
             }
             return _result(_facts(Receipt(found.receipt)) | facts)
-        if me.run:
-            calls = await me.keeper.dispatches(parent=(await me.run.check()).dispatch)
+        if self.run:
+            calls = await self.keeper.dispatches(parent=(await self.run.check()).dispatch)
         else:
             calls = [
-                each for each in await me.keeper.dispatches(limit=200 * _LISTED) if _sent_by(me, each.message)
+                each for each in await self.keeper.dispatches(limit=200 * _LISTED) if self._sent(each.message)
             ]
         agents = [
             {
@@ -228,40 +205,61 @@ class _Tools:
                 "running": each.live_runs,
                 "pending": each.pending,
             }
-            for each in await me.keeper.agents(limit=4 * _LISTED)
+            for each in await self.keeper.agents(limit=4 * _LISTED)
         ]
         return _result(
             {"agents": agents, "calls": [_facts(Receipt(each.receipt)) for each in calls[-_LISTED:]]}
         )
 
-    async def cancel(self, context: Context[Any, Any], dispatch: DispatchId) -> CallToolResult:
+    async def cancel(self, dispatch: DispatchId) -> CallToolResult:
         """Stop work that you gave out, and all that it started. What it has already changed stays changed."""
-        me = await self._identify(context)
         # The server holds a run to its own work, but a key may be an operator's.
-        if not me.run and not _sent_by(me, (await me.keeper.get_dispatch(dispatch)).message):
+        if not self.run and not self._sent((await self.keeper.get_dispatch(dispatch)).message):
             raise GateRefused("NOT_YOURS", "You did not give out that work. Ask a person to cancel it.")
-        cancelled = await me.caller.cancel(dispatch, tree=True)
+        cancelled = await self._caller.cancel(dispatch, tree=True)
         return _result(
             {"cancelled": list(cancelled.dispatches), "stopping": [stop.run for stop in cancelled.stops]}
         )
 
+    @property
+    def _caller(self) -> Caller:
+        return self.run or self.keeper
+
+    async def _submit(self, tool: str, agent: str, body: str, **given: Any) -> CallToolResult:
+        submit = self._caller.spawn if tool == "spawn" else self._caller.send
+        sender = None if self.run else self.agent
+        # A timeout of 0 is a choice. Anything else that is empty was left out.
+        options = {name: value for name, value in given.items() if value or name == "timeout"}
+        return _receipt(
+            await submit(agent, body, sender=sender, source_tool=tool, source_channel="mcp", **options)
+        )
+
+    def _sent(self, message: types_pb2.Message) -> bool:
+        origin = message.provenance
+        return origin.kind != types_pb2.ORIGIN_USER and origin.source_agent == self.agent
+
+
+Identify = Callable[[Context[Any, Any]], Awaitable[Speaker]]
+
 
 def server(identify: Identify, witness: Witness) -> MCPServer[Any]:
     made: MCPServer[Any] = MCPServer("turnkeeper", instructions=_INSTRUCTIONS, log_level="WARNING")
-    tools = _Tools(identify)
-    for tool in tools.send, tools.ask, tools.spawn, tools.wait, tools.inbox, tools.status, tools.cancel:
-        hints = ToolAnnotations(read_only_hint=tool == tools.status, destructive_hint=tool == tools.cancel)
-        made.add_tool(_explaining(tool, witness), annotations=hints, structured_output=False)
+    for name in "send", "ask", "spawn", "wait", "inbox", "status", "cancel":
+        hints = ToolAnnotations(read_only_hint=name == "status", destructive_hint=name == "cancel")
+        tool = _tool(getattr(Speaker, name), identify, witness)
+        made.add_tool(tool, annotations=hints, structured_output=False)
     return made
 
 
-def _explaining(tool: Callable[..., Awaitable[CallToolResult]], witness: Witness) -> Callable[..., Any]:
+def _tool(
+    method: Callable[..., Awaitable[CallToolResult]], identify: Identify, witness: Witness
+) -> Callable[..., Any]:
     """A refusal's sentence is written for the model, so it comes back as the tool's error."""
 
-    @functools.wraps(tool)
-    async def call(**arguments: Any) -> CallToolResult:
+    @functools.wraps(method)
+    async def call(self: Context[Any, Any], **arguments: Any) -> CallToolResult:
         try:
-            return await tool(**arguments)
+            return await method(await identify(self), **arguments)
         except (Refused, GateRefused) as refusal:
             if isinstance(refusal, GateRefused):
                 witness.record(refusal)
@@ -274,12 +272,9 @@ def _explaining(tool: Callable[..., Awaitable[CallToolResult]], witness: Witness
         result.is_error = True
         return result
 
+    # The library passes its context to the parameter of that type, and keeps that out of the schema.
+    call.__annotations__ = {**method.__annotations__, "self": Context}
     return call
-
-
-def _sent_by(me: Speaker, message: types_pb2.Message) -> bool:
-    origin = message.provenance
-    return origin.kind != types_pb2.ORIGIN_USER and origin.source_agent == me.agent
 
 
 def _facts(receipt: Receipt) -> dict[str, Any]:
@@ -302,5 +297,5 @@ def _receipt(receipt: Receipt) -> CallToolResult:
 
 def _result(facts: dict[str, Any], *texts: str) -> CallToolResult:
     """Facts as JSON, then what others wrote. An agent may have quoted a token, which no model is to see."""
-    blocks = (TOKEN.sub("[token]", text) for text in (json.dumps(facts, ensure_ascii=False), *texts))
+    blocks = (ANY_TOKEN.sub("[token]", text) for text in (json.dumps(facts, ensure_ascii=False), *texts))
     return CallToolResult(content=[TextContent(text=block) for block in blocks])

@@ -20,10 +20,10 @@ from starlette.datastructures import Headers  # noqa: E402
 from starlette.responses import PlainTextResponse  # noqa: E402
 from starlette.types import Receive, Scope, Send  # noqa: E402
 
-from turnkeeper.gates.listening import find_token, refuse_web_pages, url_of  # noqa: E402
+from turnkeeper.gates.listening import refuse_web_pages, url_of  # noqa: E402
 from turnkeeper.gates.mcp import tools  # noqa: E402
-from turnkeeper.gates.mcp.proxy import TOKEN  # noqa: E402
 from turnkeeper.gates.refusals import PATIENCE_SECONDS, GateRefused  # noqa: E402
+from turnkeeper.gates.tokens import TOKEN_META, find_token  # noqa: E402
 from turnkeeper.gates.witness import Witness  # noqa: E402
 
 _PATH = "/mcp"
@@ -155,4 +155,4 @@ class _Server(uvicorn.Server):
 
 def _token_of(context: Context[Any, Any]) -> str:
     meta: Any = context.request_context.meta or {}
-    return str(meta.get(TOKEN) or "").strip() or find_token((context.headers or {}).items())
+    return str(meta.get(TOKEN_META) or "").strip() or find_token((context.headers or {}).items())

@@ -1,99 +1,21 @@
-"""`gate`: make a repository, a database, an HTTP API or an MCP server ask for the token."""
+"""`gate http` and `gate mcp`: proxies through which each mutation is an effect."""
 
 from __future__ import annotations
 
-import os
-import shlex
 from collections.abc import Callable
-from importlib.resources import files
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
-from turnkeeper import Forbidden
-from turnkeeper.cli.daemon import announce, importing_extras, run_until_stopped
-from turnkeeper.cli.invocation import FAILED, SECONDS, command, connect, token
+from turnkeeper.cli.daemon import importing_extras, run_until_stopped
+from turnkeeper.cli.invocation import SECONDS, command, token
 from turnkeeper.cli.supervision import require_program
-from turnkeeper.cli.terminal import print_body, print_json, print_table, show
-from turnkeeper.gates.git import install as hooks
-from turnkeeper.gates.git.repository import Repository
+from turnkeeper.cli.terminal import announce
 
 if TYPE_CHECKING:
     import asyncio
 
     from turnkeeper import Keeper
-
-
-@click.group()
-def gate() -> None:
-    """Make what agents change ask for their token."""
-
-
-@gate.group()
-def git() -> None:
-    """Let only the run that holds a repository move its branches and tags.
-
-    A local hook guards refs, not the working tree. It stops accidents, not someone who can edit it.
-    """
-
-
-_repository = click.argument("repo", default=".", type=click.Path(exists=True, file_okay=False))
-
-
-@command()
-@_repository
-def install(repo: str, as_json: bool) -> int:
-    """Gate REPO and all of its worktrees. Its other hooks keep working."""
-    return _change(repo, hooks.install, as_json, wanted=True)
-
-
-@command()
-@_repository
-def uninstall(repo: str, as_json: bool) -> int:
-    """Take the gate out of REPO."""
-    return _change(repo, hooks.uninstall, as_json, wanted=False)
-
-
-@command()
-@_repository
-def status(repo: str, as_json: bool) -> int:
-    """Show REPO's target. Exit 1 unless git would run the gate."""
-    return _change(repo, lambda repository: None, as_json, wanted=True)
-
-
-def _change(repo: str, change: Callable[[Repository], None], as_json: bool, wanted: bool) -> int:
-    repository = Repository(repo)
-    try:
-        change(repository)
-    except OSError as error:
-        raise click.ClickException(f"Cannot change {error.filename}: {error.strerror}.") from None
-    gated = hooks.is_installed(repository)
-    announce(
-        f"{repository.target} is {'gated' if gated else 'not gated'}.",
-        as_json,
-        target=repository.target,
-        gated=gated,
-    )
-    return 0 if gated == wanted else FAILED
-
-
-@command(name="pass", context_settings={"allow_interspersed_args": False})
-@click.argument("cmd", nargs=-1, required=True, metavar="-- CMD...")
-def pass_as_person(cmd: tuple[str, ...], as_json: bool) -> None:
-    """For people: run CMD, such as `git commit`, past the gate. Each move is logged under your name."""
-    import getpass
-
-    if token() or os.environ.get("TURNKEEPER_SESSION"):
-        raise Forbidden("This is a run, and the pass is for people. Use the run's own token.")
-    require_program(cmd)
-    os.execvpe(cmd[0], cmd, os.environ | {"TURNKEEPER_PERSON": getpass.getuser()})
-
-
-@command()
-def sql(as_json: bool) -> None:
-    """Print the fence table and its functions, for your own Postgres: turnkeeper gate sql | psql"""
-    schema = files("turnkeeper.gates").joinpath("fence.sql").read_bytes()
-    announce("", as_json, sql=schema.decode()) if as_json else print_body(schema)
 
 
 def _parsed(option: str, parse: Callable[[str], Any], *texts: str) -> list[Any]:
@@ -189,7 +111,7 @@ def http(
     return run_until_stopped(serve, token="")
 
 
-@command(context_settings={"allow_interspersed_args": False})
+@command()
 @click.argument("cmd", nargs=-1, required=True, metavar="-- SERVER_CMD...")
 @click.option(
     "--target",
@@ -225,35 +147,3 @@ def mcp(
     rules = _parsed("--target", ToolRule, *target)
     settings = proxy.Settings(cmd, name or ascii(cmd), token(), rules, read, not_done, timeout)
     return run_until_stopped(lambda keeper, stop: proxy.serve(keeper, settings, stop), token="")
-
-
-@command()
-@click.argument("pattern", default="")
-@click.argument("agents", nargs=-1, metavar="[AGENT]...")
-@click.option("--nobody", is_flag=True, help="Let no agent hold these targets.")
-@click.option("--remove", is_flag=True, help="Remove the rule for PATTERN.")
-def allow(pattern: str, agents: tuple[str, ...], nobody: bool, remove: bool, as_json: bool) -> None:
-    """Let only these agents hold the targets that match PATTERN, such as 'git:/srv/*'. Or list the rules.
-
-    An agent may take a target only if every rule that matches it lists the agent.
-    """
-    from turnkeeper.v1.admin_pb2 import SetTargetRuleResponse
-
-    if bool(agents) + nobody + remove != bool(pattern):
-        raise click.UsageError(
-            "Give PATTERN with one of: agents, --nobody or --remove. Or nothing, to list the rules."
-        )
-    names = [name for listed in agents for name in listed.split(",") if name.strip()]
-    rules = connect().target_rule(pattern, names, remove=remove)
-    if as_json:
-        print_json(SetTargetRuleResponse(rules=rules))
-    elif rules:
-        print_table(("PATTERN", "AGENTS"), ((rule.pattern, shlex.join(rule.agents) or "-") for rule in rules))
-    else:
-        show("There are no rules: any agent may hold any target.")
-
-
-for _command in install, uninstall, status, pass_as_person:
-    git.add_command(_command)
-for _command in sql, http, mcp, allow:
-    gate.add_command(_command)
