@@ -5,55 +5,42 @@ import json
 import os
 import re
 import signal
-import sys
-from pathlib import Path
+from dataclasses import replace
 
 import pytest
 from mcp import Client, StdioServerParameters
 
 from tests.gates.tickets import ticket_server
+from tests.support.manual import examples
 
-PAGE = (Path(__file__).parents[2] / "docs/gates.md").read_text()
-INTERPRETERS = {"python": [sys.executable, "-c"], "sh": ["sh", "-ec"]}
-PIPE = asyncio.subprocess.PIPE
-
-
-def examples(heading):
-    section = PAGE.split(f"\n## {heading}\n")[1].split("\n## ")[0]
-    return re.findall(r"```(\w+)\n(.*?)```\n(?:```text\n(.*?)```)?", section, re.S)
+PAGE = "docs/gates.md"
 
 
 @pytest.fixture
-def start(namespace, tmp_path, git_environment, database):
-    environment = namespace.environment(
+def environment(namespace, git_environment, database):
+    return namespace.environment(
         **git_environment, DATABASE_URL=database, JIRA_TOKEN="jira-secret", no_proxy="*"
     )
-    return lambda language, code: asyncio.create_subprocess_exec(
-        *INTERPRETERS[language], code, env=environment, cwd=tmp_path, stdout=PIPE, start_new_session=True
-    )
-
-
-async def printed(starting):
-    process = await starting
-    output, _ = await process.communicate()
-    assert process.returncode == 0
-    return output.decode()
 
 
 @pytest.mark.parametrize("heading", ["git", "SQL", "Who may mutate"])
-async def test_an_example_prints_what_the_page_says(start, heading):
-    [(language, code, expected)] = examples(heading)
+def test_an_example_prints_what_the_page_says(environment, tmp_path, heading):
+    [example] = examples(PAGE, heading)
 
-    assert await printed(start(language, code)) == expected
+    example.run(environment, tmp_path)
 
 
-async def test_the_http_example_comments_once(start):
-    (_, serve, _), (_, use, expected) = examples("HTTP")
+async def test_the_http_example_comments_once(environment, tmp_path):
+    serve, use = examples(PAGE, "HTTP")
     async with ticket_server() as tickets:
-        gate = await start("sh", re.sub(r"https://\S+", f"{tickets.url} --listen 127.0.0.1:0", serve))
+        serve = replace(serve, code=re.sub(r"https://\S+", f"{tickets.url} --listen 127.0.0.1:0", serve.code))
+        gate = await asyncio.create_subprocess_exec(
+            *serve.command, env=environment, stdout=asyncio.subprocess.PIPE, start_new_session=True
+        )
         try:
             url = (await gate.stdout.readline()).split()[0].decode()
-            assert await printed(start("sh", use.replace("http://127.0.0.1:7420", url))) == expected
+            use = replace(use, code=use.code.replace("http://127.0.0.1:7420", url))
+            await asyncio.to_thread(use.run, environment, tmp_path)
         finally:
             os.killpg(gate.pid, signal.SIGTERM)
             await gate.communicate()
@@ -67,8 +54,8 @@ async def test_the_http_example_comments_once(start):
     [("MCP proxy", "comment", {"key": "OPS-17", "text": "Hi"}), ("MCP tools", "status", {})],
 )
 async def test_a_clients_settings_work(namespace, runs, tool_server, heading, tool, arguments):
-    [(_, text, _)] = examples(heading)
-    settings = json.loads(text.replace('"jira-mcp-server"', json.dumps(tool_server)[1:-1]))
+    [example] = examples(PAGE, heading)
+    settings = json.loads(example.code.replace('"jira-mcp-server"', json.dumps(tool_server)[1:-1]))
     environment = namespace.environment(TURNKEEPER_TOKEN=runs.start().token)
 
     async with Client(StdioServerParameters(**settings, env=environment)) as client:
