@@ -79,7 +79,7 @@ class Backlog:
             return
         if len(self.ready) + len(self.fresh) >= QUEUED_CALLS or self._bytes >= QUEUED_BYTES:
             raise try_again(pb.REASON_OVERLOADED, "Too many calls are waiting in this namespace.")
-        (self.fresh if command.hints or self.fresh else self.ready).append(call)
+        (self.fresh if command.hints else self.ready).append(call)
         self._bytes += call.size
 
     def make_ready(self, count: int) -> None:
