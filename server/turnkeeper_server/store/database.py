@@ -12,7 +12,7 @@ from psycopg.postgres import types
 from psycopg.pq import Format
 from psycopg.types import TypeInfo
 
-from .primary import Connection, Node, Primary, sever
+from .primary import Node, Primary, sever
 
 Cursor = psycopg.AsyncRawCursor[tuple[Any, ...]]
 
@@ -96,9 +96,6 @@ class Database:
         self._round = 0
         self._watch: asyncio.Task[None] | None = None
         self._shut = False
-
-    async def connect(self) -> Connection:
-        return (await self._primary.connect())[0]
 
     async def query(self, sql: str, *values: object, prepare: bool = True) -> list[tuple[Any, ...]]:
         """Runs one statement with `$n` parameters. Without `prepare` it is planned anew for its values."""
