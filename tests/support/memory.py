@@ -10,7 +10,7 @@ from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper_server.core import machine
 from turnkeeper_server.core.evolve import Projection, evolve
 from turnkeeper_server.core.refusals import Refusal
-from turnkeeper_server.core.settle import settle
+from turnkeeper_server.core.settle import react, settle
 from turnkeeper_server.core.state import Caller, State, Ticket
 from turnkeeper_server.core.tables import Cold, Parts, Table
 
@@ -128,8 +128,9 @@ class MemoryWriter:
         except Refusal as refusal:
             self._answered(call, refusal.proto)
         else:
-            self._until_warm(machine.execute, call, decide, request)
-            self._until_warm(settle)
+            routine = command.routine is not None and command.routine(request)
+            self._until_warm(machine.execute, call, decide, request, routine)
+            self._until_warm(react if routine else settle)
 
     def interrupt(self, call):
         self._tell("interrupted", call)

@@ -56,6 +56,11 @@ def hints(state: State, ticket: Ticket, intake: Intake, cold: list[str]) -> None
         cold.append(state.addresses.prefix + address)
 
 
+def is_routine(intake: Intake) -> bool:
+    """A message from outside any run that queues, whatever has started."""
+    return intake.verb == SEND and not intake.token and intake.work.if_busy <= pb.IF_BUSY_QUEUE
+
+
 def admit(state: State, ticket: Ticket, intake: Intake) -> None:
     key_name = ticket.caller.key_name
     caller, run = credentials.live_run(state, intake.token) if intake.token else (None, None)

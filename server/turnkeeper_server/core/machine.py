@@ -22,7 +22,7 @@ from . import (
 )
 from .intake import ENTER, RESUME, SEND, SPAWN, Intake
 from .refusals import Refusal
-from .settle import recover, settle
+from .settle import react, recover, settle
 from .state import Caller, State, Ticket
 
 # Returns the answer, or None if the call is suspended.
@@ -36,10 +36,17 @@ class Command(NamedTuple):
     hints: Callable[[State, Ticket, Any, list[str]], None] | None = None
     # It keeps runs alive or ends them, so it goes first and is never refused for load.
     urgent: bool = False
+    # Whether a request is decided the same before the grants and answers that earlier calls have made due.
+    # Those are then worked out for several calls at once, which is a tenth faster.
+    routine: Callable[[Any], bool] | None = None
+
+
+def _always(request: object) -> bool:
+    return True
 
 
 def _admission(verb: str) -> Command:
-    return Command(admit.admit, partial(Intake, verb), admit.hints)
+    return Command(admit.admit, partial(Intake, verb), admit.hints, routine=admit.is_routine)
 
 
 COMMANDS: dict[str, Command] = {
@@ -51,12 +58,12 @@ COMMANDS: dict[str, Command] = {
     "Acknowledge": Command(runs.acknowledge, urgent=True),
     "Cancel": Command(cancels.cancel, urgent=True),
     "CloseSession": Command(cancels.close_session, urgent=True),
-    "Poll": Command(leases.poll, urgent=True),
+    "Poll": Command(leases.poll, urgent=True, routine=_always),
     "Renew": Command(leases.renew, urgent=True),
-    "Complete": Command(runs.complete, urgent=True),
+    "Complete": Command(runs.complete, urgent=True, routine=_always),
     "Progress": Command(runs.progress),
-    "BeginEffect": Command(effects.begin),
-    "FinishEffect": Command(effects.finish, urgent=True),
+    "BeginEffect": Command(effects.begin, routine=lambda request: not request.target),
+    "FinishEffect": Command(effects.finish, urgent=True, routine=_always),
     "ResolveEffect": Command(effects.resolve),
     "Check": Command(checks.check),
     "Note": Command(checks.note),
@@ -82,10 +89,15 @@ def advance(state: State, now: int, clock: float, was_away: bool = False) -> Non
     state.chores.extend(state.timers.take_due(clock))
 
 
-def execute(state: State, ticket: Ticket, decide: Decide, request: Any) -> None:
-    """Decides one call. Like `abandon` and `flush`, it may raise `Cold`, and is then called again."""
-    if state.chores or state.unsettled or state.candidates or state.freed or state.roomy or state.stirred:
+def execute(state: State, ticket: Ticket, decide: Decide, request: Any, routine: bool = False) -> None:
+    """Decides one call. Like `abandon` and `flush`, it may raise `Cold`, and is then called again.
+
+    `settle` follows it, or only `react` if it is routine.
+    """
+    if not routine:
         settle(state)
+    elif state.chores or state.unsettled:
+        react(state)
     try:
         answer = decide(state, ticket, request)
     except Refusal as refusal:

@@ -31,27 +31,37 @@ from .rows import CANCELLED, COMPLETED, FAILED, PENDING, Dispatch, Run
 from .state import State
 
 
-def settle(state: State) -> None:
-    """Each step stays on its list until it is done, so after `Cold` this goes on where it was."""
-    unsettled, chores, stirred = state.unsettled, state.chores, state.stirred
+def react(state: State) -> None:
+    """Outcomes and releases. Each step stays on its list until it is done, so after `Cold` this goes on
+    where it was.
+    """
+    unsettled, chores = state.unsettled, state.chores
     while True:
         while unsettled:
             kind, dispatch, event = unsettled[0]
             if kind in _REACTIONS:
                 _REACTIONS[kind](state, dispatch, event)
             unsettled.popleft()
-        if chores:
-            chores[0]()
-            chores.popleft()
-        elif (state.candidates or state.freed or state.roomy or state.reserved) and grants.step(state):
-            continue
-        elif stirred:
-            for watcher in list(stirred):
-                if watcher in stirred and not unsettled:
-                    watcher.look()
-                    stirred.pop(watcher, None)
-        else:
+        if not chores:
             return
+        chores[0]()
+        chores.popleft()
+
+
+def settle(state: State) -> None:
+    """All of it: `react`, then grants, then answers."""
+    unsettled, stirred = state.unsettled, state.stirred
+    while True:
+        if unsettled or state.chores:
+            react(state)
+        if (state.candidates or state.freed or state.roomy or state.reserved) and grants.step(state):
+            continue
+        if not stirred:
+            return
+        for watcher in list(stirred):
+            if watcher in stirred and not unsettled:
+                watcher.look()
+                stirred.pop(watcher, None)
 
 
 def recover(state: State) -> None:

@@ -6,10 +6,12 @@ import time
 from collections.abc import Callable
 from itertools import islice
 
+import psycopg
+
 from turnkeeper.v1 import types_pb2 as pb
 
 from ..core import machine
-from ..core.settle import settle
+from ..core.settle import react, settle
 from ..core.state import State
 from ..core.tables import Cold
 from ..store import bodies, namespaces, projections
@@ -215,18 +217,23 @@ class Term:
         state = self.state
         self.unanswered.update(calls)
         self._batch += calls
+        deferred = False
         for call in calls:
             self._batch_bytes += call.size
-            decided = call.gone
-            if decided:
+            if call.gone:
                 self.unanswered.discard(call)
-            position = state.position
+                continue
+            command = call.command
+            routine = command.routine is not None and command.routine(call.request)
+            if deferred and not routine:
+                await self._settle_together()
+            deferred, decided, position = routine, False, state.position
             while True:
                 try:
                     if not decided:
-                        machine.execute(state, call, call.command.decide, call.request)
+                        machine.execute(state, call, command.decide, call.request, routine)
                         decided = True
-                    settle(state)
+                    (react if routine else settle)(state)
                     break
                 except Cold as missing:
                     cold = missing.keys
@@ -235,7 +242,21 @@ class Term:
                     self._fail_alone(call, harmless=not decided and state.position == position)
                     break
                 await self._fetch(cold)
-            self._collect()
+        if deferred:
+            await self._settle_together()
+        self._collect()
+
+    async def _settle_together(self) -> None:
+        """If this raises, the calls are decided again one by one, so that the one to blame fails alone."""
+        try:
+            await self._until_warm(settle)
+        except psycopg.Error:
+            raise
+        except Exception:
+            await self.require_head()
+            for call in self._batch:
+                call.command = call.command._replace(routine=None)
+            raise self._tainted() from None
 
     def _collect(self) -> None:
         """Serializes and frees what the core has just made, while it is still in the processor's cache."""
@@ -261,7 +282,10 @@ class Term:
         self.unanswered.discard(call)
         call.reply(call, internal().proto)
         if not harmless or self.state.unsettled or self.state.chores:
-            raise Tainted([other for other in self._batch if other in self.unanswered])
+            raise self._tainted()
+
+    def _tainted(self) -> Tainted:
+        return Tainted([call for call in self._batch if call in self.unanswered])
 
     async def _seal(self) -> None:
         state = self.state
