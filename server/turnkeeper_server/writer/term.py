@@ -118,8 +118,9 @@ class Term:
                     await self._seal()
                 elif calls := self._next_calls():
                     await self._decide(calls)
-                    for _ in range(_TURNS_BETWEEN_SLICES if self._writing or self._prefetching else 0):
-                        await asyncio.sleep(0)
+                    if (self._writing or self._prefetching) and (backlog.urgent or backlog.ready):
+                        for _ in range(_TURNS_BETWEEN_SLICES):
+                            await asyncio.sleep(0)
                 elif not (self._abandoned or any(t and t.done() for t in (self._writing, self._prefetching))):
                     await self._sleep()
         finally:
