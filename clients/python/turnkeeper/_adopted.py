@@ -148,9 +148,8 @@ class AdoptedRun(Caller):
         return self._state(await self._end(self._failure(error, retry)))
 
     def _intent(self, key: str, target: str, digest: str | bytes, scope: str, idempotent: bool) -> Any:
-        request = keeper_pb2.BeginEffectRequest(
-            token=self._token, key=key, request_id=self._line.request_id()
-        )
+        request = keeper_pb2.BeginEffectRequest()
+        request.token, request.key, request.request_id = self._token, key, self._line.request_id()
         if target:
             request.target = target
         if digest:

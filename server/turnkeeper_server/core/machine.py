@@ -86,7 +86,8 @@ def advance(state: State, now: int, clock: float, was_away: bool = False) -> Non
     state.now, state.clock = now, clock
     if was_away:
         leases.forgive(state)
-    state.chores.extend(state.timers.take_due(clock))
+    while action := state.timers.take_due(clock):
+        state.chores.append(action)
 
 
 def execute(state: State, ticket: Ticket, decide: Decide, request: Any, routine: bool = False) -> None:

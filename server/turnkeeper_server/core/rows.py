@@ -1,7 +1,7 @@
 """The rows of the state. Only `evolve` changes them, and they are stored as they are: the projections.
 
-A row is stored as an array of its fields, without the defaults at its end. So add fields only at the
-end, with a default, and never change a default.
+A row is stored as an array of its fields. So add fields only at the end, with a default for the rows that
+are stored already.
 """
 
 from msgspec import Struct
@@ -23,7 +23,7 @@ BodyRef = tuple[int, int]
 PolicyValues = dict[str, bool | int | float | str]
 
 
-class Row(Struct, array_like=True, omit_defaults=True, gc=False):
+class Row(Struct, array_like=True, gc=False):
     def is_open(self) -> bool:
         """Whether the store should be able to list it without reading history."""
         return False
@@ -58,7 +58,7 @@ class Session(Row):
     unsuccessful: str = ""
 
 
-class Run(Struct, array_like=True, omit_defaults=True, gc=False):
+class Run(Struct, array_like=True, gc=False):
     id: str
     lease: str
     lease_seconds: float

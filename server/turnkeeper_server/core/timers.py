@@ -39,11 +39,11 @@ class Timers:
             self._cancelled -= 1
         return self._heap[0][0] if self._heap else None
 
-    def take_due(self, clock: float) -> list[Action]:
-        due = []
-        while (deadline := self.next_deadline()) is not None and deadline <= clock:
-            timer = heapq.heappop(self._heap)[2]
-            assert timer.action
-            due.append(timer.action)
-            timer.action = None
-        return due
+    def take_due(self, clock: float) -> Action | None:
+        """The next action whose time has come."""
+        deadline = self.next_deadline()
+        if deadline is None or deadline > clock:
+            return None
+        timer = heapq.heappop(self._heap)[2]
+        action, timer.action = timer.action, None
+        return action

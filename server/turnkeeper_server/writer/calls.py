@@ -59,8 +59,8 @@ def internal() -> Refusal:
 class Backlog:
     """The calls that wait to be decided. It is bounded, except for those that keep runs alive or end them.
 
-    Ordinary calls keep their order. They are `fresh` until the rows that they hint at have been fetched,
-    which happens while earlier calls are decided.
+    Calls that hint at rows keep their order. They are `fresh` until those rows have been fetched, which
+    happens while earlier calls are decided.
     """
 
     def __init__(self) -> None:
@@ -68,9 +68,6 @@ class Backlog:
         self.ready: deque[Call] = deque()
         self.fresh: deque[Call] = deque()
         self._bytes = 0
-
-    def __len__(self) -> int:
-        return len(self.urgent) + len(self.ready) + len(self.fresh)
 
     def add(self, call: Call) -> None:
         command = call.command

@@ -25,11 +25,11 @@ logger = logging.getLogger(__name__)
 
 # Calls are decided a slice at a time, and written in batches small enough that Postgres, this process and
 # the clients each work on one at once. A batch grows further only while a slow disk holds up the last.
-_SLICE_CALLS = 32
-_USUAL_BATCH_CALLS = 128
-_BATCH_CALLS = 2_048
-# An answer from Postgres or a frame from gRPC takes this many turns of the loop to reach its task.
-_TURNS_BETWEEN_SLICES = 4
+# Nothing that arrives is noticed during a slice, so it is long only when many calls are waiting anyway.
+_SHORT_SLICE_CALLS, _LONG_SLICE_CALLS = 8, 64
+_SMALL_BATCH_CALLS, _USUAL_BATCH_CALLS, _BATCH_CALLS = 32, 128, 2_048
+# The end of a commit takes this many turns of the loop to reach the clients, and must not wait for a slice.
+_TURNS_BETWEEN_SLICES = 3
 _PREFETCHED_CALLS = 512
 _BATCH_BYTES = 16 * 1024 * 1024
 # A small cache is a fast one, and emptying it is no pause that a caller would notice.
@@ -46,6 +46,10 @@ class Tainted(Exception):
 
     def __init__(self, others: list[Call]) -> None:
         self.others = others
+
+
+def _is_done(task: asyncio.Task[None] | None) -> bool:
+    return task is not None and task.done()
 
 
 class Term:
@@ -104,24 +108,25 @@ class Term:
         backlog.make_fresh()
         try:
             while not self._stopping:
-                if self._writing and self._writing.done():
+                if _is_done(self._writing):
                     await self._written()
-                if self._prefetching and self._prefetching.done():
+                if _is_done(self._prefetching):
                     await self._prefetched()
                 self._advance()
                 if self._abandoned or state.chores:
                     await self._catch_up()
+                waiting = len(backlog.urgent) + len(backlog.ready)
                 # What is for Postgres leaves first, so that it is served while the next calls are decided.
                 if backlog.fresh and not self._prefetching:
                     await self._prefetch()
-                elif not self._writing and self._is_worth_writing():
+                elif not self._writing and self._is_worth_writing(waiting):
                     await self._seal()
-                elif calls := self._next_calls():
+                elif waiting and (calls := self._next_calls(waiting)):
                     await self._decide(calls)
-                    if (self._writing or self._prefetching) and (backlog.urgent or backlog.ready):
+                    if waiting > len(calls) and (self._writing or self._prefetching):
                         for _ in range(_TURNS_BETWEEN_SLICES):
                             await asyncio.sleep(0)
-                elif not (self._abandoned or any(t and t.done() for t in (self._writing, self._prefetching))):
+                elif not (self._abandoned or _is_done(self._writing) or _is_done(self._prefetching)):
                     await self._sleep()
         finally:
             if self._alarm:
@@ -131,18 +136,18 @@ class Term:
             # Nothing may interrupt a commit: Postgres would call it done without its standby.
             await self._written()
 
-    def _is_worth_writing(self) -> bool:
-        state, backlog = self.state, self._backlog
-        if not (backlog.urgent or backlog.ready):
+    def _is_worth_writing(self, waiting: int) -> bool:
+        state = self.state
+        if not waiting:
             return bool(self._batch or state.events or state.answers or state.with_mail)
         # Half of a burst at a time, or callers that wait for their answers would all move in lockstep.
-        share = min(max(_SLICE_CALLS, len(backlog)), _USUAL_BATCH_CALLS)
+        share = min(max(_SMALL_BATCH_CALLS, waiting + len(self._backlog.fresh)), _USUAL_BATCH_CALLS)
         return len(self._batch) >= share or self._batch_bytes >= _BATCH_BYTES
 
-    def _next_calls(self) -> list[Call]:
+    def _next_calls(self, waiting: int) -> list[Call]:
         if self._batch_bytes >= _BATCH_BYTES:
             return []
-        count = min(_SLICE_CALLS, _BATCH_CALLS - len(self._batch))
+        count = min(max(_SHORT_SLICE_CALLS, waiting // 3), _LONG_SLICE_CALLS, _BATCH_CALLS - len(self._batch))
         return self._backlog.take(count, _BATCH_BYTES - self._batch_bytes)
 
     async def _sleep(self) -> None:
