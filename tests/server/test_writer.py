@@ -11,7 +11,7 @@ from turnkeeper.v1 import keeper_pb2 as api
 from turnkeeper.v1 import types_pb2 as pb
 from turnkeeper_server.api.access import Keys
 from turnkeeper_server.api.server import Server
-from turnkeeper_server.core import machine
+from turnkeeper_server.core import machine, views
 from turnkeeper_server.core.state import Caller
 from turnkeeper_server.store import log, schema
 from turnkeeper_server.store.database import Database
@@ -79,6 +79,21 @@ async def test_a_command_that_raises_fails_alone_and_leaves_no_trace(url, after_
     assert "own text" not in bad.message
     assert [answer.receipt.fold for answer in (before, after, again)] == [pb.FOLD_UNSPECIFIED] * 3
     assert await admitted_keys(url, writer) == ["before", "after", "bad"]
+
+
+async def test_a_call_whose_answer_raises_among_others_fails_alone(url, monkeypatch):
+    receipt = views.receipt
+
+    def faulty(state, ticket, out, d, reader):
+        assert d.key != "bad"
+        receipt(state, ticket, out, d, reader)
+
+    monkeypatch.setattr(views, "receipt", faulty)
+    async with writer_on(url) as writer:
+        answers = await asyncio.gather(*(send(writer, key) for key in ("before", "bad", "after")))
+
+    assert [type(answer) for answer in answers] == [api.SendResponse, pb.Refusal, api.SendResponse]
+    assert await admitted_keys(url, writer) == ["before", "after"]
 
 
 @pytest.mark.parametrize("method", ["Send", "Check", "Renew"])

@@ -7,7 +7,8 @@ import msgspec
 from turnkeeper.v1 import types_pb2 as pb
 
 from ..core.limits import Body
-from .database import Bigints, Database
+from .arrays import bigints
+from .database import Database
 
 _ROW_BYTES = 3_600
 _ENTRY_BYTES = 12
@@ -43,7 +44,7 @@ def pack(bodies: Mapping[int, Body]) -> Iterator[tuple[int, bytes]]:
 
 async def rows(database: Database, namespace: int, positions: Iterable[int]) -> dict[int, dict[int, Body]]:
     """The rows that hold these bodies, or held them, by their last position."""
-    found = await database.query(_ROWS, namespace, Bigints(list(set(positions))), prepare=False)
+    found = await database.query(_ROWS, namespace, bigints(list(set(positions))), prepare=False)
     return {last: decode(data) for last, data in found}
 
 

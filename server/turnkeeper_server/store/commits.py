@@ -7,7 +7,8 @@ from itertools import count
 from ..core import limits
 from ..core.tables import StoredRows
 from . import bodies, log
-from .database import Array, Bigints, Booleans, Byteas, Database, Texts
+from .arrays import Array, bigints, booleans, byteas, texts
+from .database import Database
 from .namespaces import DURABLE, REPLICATED
 
 _HEAD = "id = $1::integer and epoch = $2::bigint and position = $3::bigint"
@@ -75,16 +76,16 @@ class Commit:
         if not self.has_events:
             return
         lasts, data, filed = zip(*events.rows(), strict=True)
-        inserts: dict[str, tuple[Array, ...]] = {"events": (Bigints(lasts), Byteas(data))}
+        inserts: dict[str, tuple[Array, ...]] = {"events": (bigints(lasts), byteas(data))}
         if new_bodies:
             ends, packed = zip(*bodies.pack(new_bodies), strict=True)
-            inserts["bodies"] = Bigints(ends), Byteas(packed)
+            inserts["bodies"] = bigints(ends), byteas(packed)
         if topics := [topic for of_row in filed for topic in of_row]:
             places = [last for last, of_row in zip(lasts, filed, strict=True) for _ in of_row]
-            inserts["topics"] = Bigints(places), Texts(topics)
+            inserts["topics"] = bigints(places), texts(topics)
         for name, rows in zip(("new_rows", "changed_rows"), changes, strict=True):
             if rows.keys:
-                inserts[name] = Texts(rows.keys), Booleans(rows.open), Byteas(rows.data)
+                inserts[name] = texts(rows.keys), booleans(rows.open), byteas(rows.data)
         self._sql = _statement(tuple(inserts))
         self._values += (position, events.serial)
         for columns in inserts.values():

@@ -5,7 +5,8 @@ from collections.abc import Collection
 from turnkeeper.v1 import events_pb2 as ev
 
 from . import bodies
-from .database import Bigints, Byteas, Database
+from .arrays import bigints, byteas
+from .database import Database
 from .namespaces import DURABLE
 
 # Bodies that share a row are small, but each may have a long content type. A row past this size
@@ -43,12 +44,12 @@ async def stored_after(database: Database, namespace: int, after: int) -> tuple[
 
 async def events_at(database: Database, namespace: int, positions: Collection[int]) -> list[ev.Event]:
     wanted = set(positions)
-    rows = await database.query(_EVENTS, namespace, Bigints(list(wanted)), prepare=False)
+    rows = await database.query(_EVENTS, namespace, bigints(list(wanted)), prepare=False)
     return [e for (data,) in rows for e in ev.Events.FromString(data).events if e.position in wanted]
 
 
 async def stored_among(database: Database, namespace: int, positions: Collection[int]) -> set[int]:
-    rows = await database.query(_HOLDING, namespace, Bigints(list(positions)), prepare=False)
+    rows = await database.query(_HOLDING, namespace, bigints(list(positions)), prepare=False)
     held = {p for last, shared in rows for p in (bodies.decode(shared) if shared else (last,))}
     return held.intersection(positions)
 
@@ -57,7 +58,7 @@ async def remove(database: Database, namespace: int, positions: Collection[int])
     gone, again = set(positions), True
     while again:
         emptied, thinned = [], []
-        for last, shared in await database.query(_HOLDING, namespace, Bigints(list(gone)), prepare=False):
+        for last, shared in await database.query(_HOLDING, namespace, bigints(list(gone)), prepare=False):
             held = bodies.decode(shared) if shared else {last: ("", b"")}
             kept = {position: body for position, body in held.items() if position not in gone}
             if not kept:
@@ -65,9 +66,9 @@ async def remove(database: Database, namespace: int, positions: Collection[int])
             elif len(kept) < len(held):
                 thinned.append((last, shared, bodies.encode(kept)))
         if emptied:
-            await database.query(_DELETE, namespace, Bigints(emptied), prepare=False)
+            await database.query(_DELETE, namespace, bigints(emptied), prepare=False)
         if not thinned:
             return
         lasts, olds, news = zip(*thinned, strict=True)
-        columns = Bigints(lasts), Byteas(olds), Byteas(news)
+        columns = bigints(lasts), byteas(olds), byteas(news)
         again = len(await database.query(_REWRITE, namespace, *columns, prepare=False)) < len(thinned)

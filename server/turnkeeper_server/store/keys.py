@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .database import Database, Texts
+from .arrays import texts
+from .database import Database
 from .namespaces import DURABLE
 
 # In place of a namespace's name, for a key that is for all of them.
@@ -39,7 +40,7 @@ class Key(NamedTuple):
 
 async def create(database: Database, key: Key, hash: bytes, request_id: str) -> Key | None:
     """None if the name is taken."""
-    values = key.namespace, key.name, key.role, Texts(key.agents), hash, request_id
+    values = key.namespace, key.name, key.role, texts(key.agents), hash, request_id
     found = await database.query(_CREATE, *values)
     return Key(*found[0][1:]) if found else None
 

@@ -6,7 +6,8 @@ from turnkeeper.v1 import events_pb2 as ev
 
 from ..core import topics
 from ..core.state import Entry
-from .database import Database, Texts
+from .arrays import texts
+from .database import Database
 
 END = 2**62
 _ROW_EVENTS = 32
@@ -92,11 +93,11 @@ async def events(
         ids = set(dispatches)
         sql, narrowed, wanted = (
             _FILED,
-            [Texts(list(set(map(topics.cohort, ids))))],
+            [texts(list(set(map(topics.cohort, ids))))],
             lambda e: e.dispatch in ids,
         )
     elif topic:
-        sql, narrowed, wanted = _FILED, [Texts([topic])], lambda event: topic in topics.of(event)
+        sql, narrowed, wanted = _FILED, [texts([topic])], lambda event: topic in topics.of(event)
     sql = sql.format(order="desc" if newest_first else "asc")
     after, before = max(0, min(after, END)), max(0, min(before, END))
     # A row that ends at or past `before` may still begin below it.

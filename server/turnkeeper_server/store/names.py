@@ -4,7 +4,8 @@ Searching it is a scan. An index of words would find no part of one, and would c
 database more for each name than this does for a block.
 """
 
-from .database import Bigints, Database
+from .arrays import bigints
+from .database import Database
 
 _REACHED = """coalesce((
     select last from turnkeeper.names where namespace = n.id and not ids
@@ -29,7 +30,7 @@ order by whole desc, after desc limit $5"""
 
 async def progress(database: Database, namespaces: list[int]) -> list[tuple[int, int, int]]:
     """Each namespace's id, the last position that is indexed, and its head."""
-    return await database.query(_PROGRESS, Bigints(namespaces), prepare=False)
+    return await database.query(_PROGRESS, bigints(namespaces), prepare=False)
 
 
 async def add(database: Database, namespace: int, after: int, last: int, names: str, ids: str) -> None:

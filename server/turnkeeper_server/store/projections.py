@@ -5,7 +5,8 @@ Each lookup is a lateral probe of the index, so that no plan can come to scan th
 
 from ..core.tables import Tables
 from . import log
-from .database import Database, Texts
+from .arrays import texts
+from .database import Database
 
 # The subquery hides how many keys there are, or Postgres would plan this anew each time.
 _EXACT = """
@@ -32,7 +33,7 @@ async def fetch(database: Database, namespace: int, tables: Tables, keys: list[s
     """Brings these cold rows into memory, with their parts and the rows that they refer to."""
     while keys:
         keys = list(dict.fromkeys(keys))
-        found = await database.query(_EXACT, namespace, Texts(keys))
+        found = await database.query(_EXACT, namespace, texts(keys))
         keys = tables.install(keys, found + await _parts(database, namespace, tables, found))
 
 
@@ -59,7 +60,7 @@ async def _parts(
     database: Database, namespace: int, tables: Tables, found: list[tuple[str, bytes]]
 ) -> list[tuple[str, bytes]]:
     prefixes = tables.part_prefixes(key for key, _ in found) if found else ()
-    return await database.query(_UNDER, namespace, Texts(prefixes), prepare=False) if prefixes else []
+    return await database.query(_UNDER, namespace, texts(prefixes), prepare=False) if prefixes else []
 
 
 def _end(prefix: str) -> str:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from .database import Database, Texts
+from .arrays import texts
+from .database import Database
 from .namespaces import DURABLE, REPLICATED
 
 # A server that has not beaten for this long, on Postgres's clock, is taken for dead.
@@ -72,4 +73,4 @@ async def neighbours(database: Database, me: Server) -> list[tuple[str, str, int
 
 
 async def remove(database: Database, ids: list[str]) -> None:
-    await database.query(_REMOVE, Texts(ids))
+    await database.query(_REMOVE, texts(ids))

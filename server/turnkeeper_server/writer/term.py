@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 _SHORT_SLICE_CALLS, _LONG_SLICE_CALLS = 8, 64
 _SMALL_BATCH_CALLS, _USUAL_BATCH_CALLS, _BATCH_CALLS = 32, 128, 2_048
 # The end of a commit takes this many turns of the loop to reach the clients, and must not wait for a slice.
-_TURNS_BETWEEN_SLICES = 3
+_TURNS_BETWEEN_SLICES = 4
 _PREFETCHED_CALLS = 512
 _BATCH_BYTES = 16 * 1024 * 1024
 # A small cache is a fast one, and emptying it is no pause that a caller would notice.
