@@ -3145,9 +3145,11 @@ type ListDispatchesRequest struct {
 	Parked  bool   `protobuf:"varint,6,opt,name=parked,proto3" json:"parked,omitempty"`
 	Root    string `protobuf:"bytes,7,opt,name=root,proto3" json:"root,omitempty"`
 	// Include bodies. Otherwise each has only its `ref` and `size`.
-	Bodies        bool   `protobuf:"varint,8,opt,name=bodies,proto3" json:"bodies,omitempty"`
-	PageSize      int32  `protobuf:"varint,9,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	PageToken     string `protobuf:"bytes,10,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	Bodies    bool   `protobuf:"varint,8,opt,name=bodies,proto3" json:"bodies,omitempty"`
+	PageSize  int32  `protobuf:"varint,9,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken string `protobuf:"bytes,10,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Of the unfinished: only those that this agent sent.
+	Sender        string `protobuf:"bytes,11,opt,name=sender,proto3" json:"sender,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3248,6 +3250,13 @@ func (x *ListDispatchesRequest) GetPageSize() int32 {
 func (x *ListDispatchesRequest) GetPageToken() string {
 	if x != nil {
 		return x.PageToken
+	}
+	return ""
+}
+
+func (x *ListDispatchesRequest) GetSender() string {
+	if x != nil {
+		return x.Sender
 	}
 	return ""
 }
@@ -4076,7 +4085,7 @@ const file_turnkeeper_v1_keeper_proto_rawDesc = "" +
 	"page_token\x18\x04 \x01(\tR\tpageToken\"r\n" +
 	"\x14ListSessionsResponse\x122\n" +
 	"\bsessions\x18\x01 \x03(\v2\x16.turnkeeper.v1.SessionR\bsessions\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x9d\x02\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xb5\x02\n" +
 	"\x15ListDispatchesRequest\x12\x14\n" +
 	"\x05agent\x18\x01 \x01(\tR\x05agent\x12\x18\n" +
 	"\asession\x18\x02 \x01(\tR\asession\x12\x16\n" +
@@ -4089,7 +4098,8 @@ const file_turnkeeper_v1_keeper_proto_rawDesc = "" +
 	"\tpage_size\x18\t \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\n" +
-	" \x01(\tR\tpageToken\"y\n" +
+	" \x01(\tR\tpageToken\x12\x16\n" +
+	"\x06sender\x18\v \x01(\tR\x06sender\"y\n" +
 	"\x16ListDispatchesResponse\x127\n" +
 	"\n" +
 	"dispatches\x18\x01 \x03(\v2\x17.turnkeeper.v1.DispatchR\n" +

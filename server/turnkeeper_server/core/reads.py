@@ -5,6 +5,7 @@ from itertools import islice
 from typing import TypeVar
 
 from turnkeeper.v1 import keeper_pb2 as api
+from turnkeeper.v1 import types_pb2 as pb
 
 from . import agents, inheritance, limits, lookup, views
 from .refusals import Refusal, invalid
@@ -81,6 +82,8 @@ def list_dispatches(
             among = sorted((live.runs if request.running else live.parked).values(), key=lambda d: d.id)
         elif request.root or agent:
             among = (live.by_root.of(request.root) if request.root else live.by_agent.of(agent)).values()
+        if sender := limits.name("sender", request.sender.casefold()):
+            among = (d for d in among if d.source_agent == sender and d.origin != pb.ORIGIN_USER)
         root = request.root
         wanted = (d.id for d in among if d.id > after and agent in ("", d.agent) and root in ("", d.root))
         ids, more = _page(wanted, request.page_size)

@@ -1304,6 +1304,7 @@ class ListDispatchesRequest(google.protobuf.message.Message):
     BODIES_FIELD_NUMBER: builtins.int
     PAGE_SIZE_FIELD_NUMBER: builtins.int
     PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    SENDER_FIELD_NUMBER: builtins.int
     agent: builtins.str
     session: builtins.str
     """All that this session ever had, newest first."""
@@ -1319,6 +1320,8 @@ class ListDispatchesRequest(google.protobuf.message.Message):
     """Include bodies. Otherwise each has only its `ref` and `size`."""
     page_size: builtins.int
     page_token: builtins.str
+    sender: builtins.str
+    """Of the unfinished: only those that this agent sent."""
     def __init__(
         self,
         *,
@@ -1332,8 +1335,9 @@ class ListDispatchesRequest(google.protobuf.message.Message):
         bodies: builtins.bool = ...,
         page_size: builtins.int = ...,
         page_token: builtins.str = ...,
+        sender: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["agent", b"agent", "bodies", b"bodies", "page_size", b"page_size", "page_token", b"page_token", "parent", b"parent", "parked", b"parked", "root", b"root", "running", b"running", "session", b"session", "unsuccessful", b"unsuccessful"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["agent", b"agent", "bodies", b"bodies", "page_size", b"page_size", "page_token", b"page_token", "parent", b"parent", "parked", b"parked", "root", b"root", "running", b"running", "sender", b"sender", "session", b"session", "unsuccessful", b"unsuccessful"]) -> None: ...
 
 global___ListDispatchesRequest = ListDispatchesRequest
 

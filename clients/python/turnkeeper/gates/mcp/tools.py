@@ -195,9 +195,7 @@ class Speaker:
         if self.run:
             calls = await self.keeper.dispatches(parent=(await self.run.check()).dispatch)
         else:
-            calls = [
-                each for each in await self.keeper.dispatches(limit=200 * _LISTED) if self._sent(each.message)
-            ]
+            calls = await self.keeper.dispatches(sender=self.agent)
         agents = [
             {
                 "agent": each.name,
