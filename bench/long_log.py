@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from bench.processes import scratch_folder
+from bench.server import Server
 from turnkeeper.v1 import keeper_pb2 as api
 from turnkeeper.v1 import types_pb2 as pb
+from turnkeeper.v1.forensics_pb2 import WhyRequest
 from turnkeeper_server.core import machine
 from turnkeeper_server.core.settle import settle
 from turnkeeper_server.core.state import Caller, State, Ticket
@@ -122,6 +124,13 @@ def _finish(turn: int, run: pb.Run, begun: api.BeginEffectResponse) -> Iterable[
         yield "Note", api.NoteRequest(token=run.token, what="git.move", labels={"commit": commit_of(turn)})
     report = api.EffectReport(effect=begun.effect, state=pb.EFFECT_STATE_SUCCEEDED, output=_RESULT)
     yield "Complete", api.CompleteRequest(token=run.token, body=_RESULT, effects=[report])
+
+
+def wait_for_index(server: Server) -> None:
+    """A server that had written this log itself would have made the index of names on the way."""
+    with server.connect_sync() as keeper:
+        while keeper.call(WhyRequest(text="is it indexed")).unsearched:
+            time.sleep(1)
 
 
 @contextmanager

@@ -44,8 +44,7 @@ def _build(*command: str | Path) -> None:
 def main(clients: tuple[str, ...], loads: tuple[int, ...], seconds: float, rounds: int) -> None:
     """Time the guarded turn of the `turn` suite through each client, with callers and worker in one process.
 
-    Async Python carries its calls on one Batch stream, and the others make unary calls. Each round has a
-    new server. The last line is JSON.
+    Each round has a new server. The last line is JSON.
     """
     print(hardware(), flush=True)
     measured: dict[tuple[int, str], list[Measurement]] = defaultdict(list)

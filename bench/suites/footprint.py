@@ -12,24 +12,21 @@ import click
 import psycopg
 import uvloop
 
-import turnkeeper
-import turnkeeper.sync
 from bench import long_log
 from bench.measure import measure
 from bench.processes import cpu_seconds, scratch_folder
-from bench.report import hardware, medians, print_table
+from bench.report import Row, hardware, medians, print_table
 from bench.server import TURNKEEPER, Server, running_turnkeeper
 from bench.shapes import each
 from bench.systems import served_by
 
-Row = dict[str, str | float]
-
-_PARTS = ("idle", "pending", "cli", "disk", "history")
+_PARTS = ("idle", "pending", "cli", "disk", "sustained", "history")
 _IDLE_SECONDS = 20
 _PENDING = 100_000
 _COMMAND_RUNS = 30
 _CALLERS = 512
 _SECONDS = 4
+_SUSTAINED_SECONDS = 60
 
 
 @click.command(context_settings={"show_default": True})
@@ -37,7 +34,7 @@ _SECONDS = 4
 @click.option("--events", default=10_000_000, type=click.IntRange(min=1), help="The long history.")
 @click.option("--home", type=click.Path(path_type=Path), help="Keep that log here, and use it again.")
 def main(only: tuple[str, ...], events: int, home: Path | None) -> None:
-    """Measure memory, idle CPU, start-up, the command line, and what history and a slow disk cost."""
+    """Measure memory, idle CPU, start-up, the command line, and what a slow disk and history cost."""
     print(hardware(), flush=True)
     parts = only or _PARTS
     if "idle" in parts:
@@ -48,6 +45,8 @@ def main(only: tuple[str, ...], events: int, home: Path | None) -> None:
         print_table(f"Whole processes (median of {_COMMAND_RUNS}, interleaved)", _commands())
     if "disk" in parts:
         print_table("The guarded turn when each commit takes 5 ms more", _slow_disk())
+    if "sustained" in parts:
+        print_table(f"The guarded turn at {_CALLERS} callers, in a burst and then for long", _sustained())
     if "history" in parts:
         print_table(f"After a start, and then at {_CALLERS} callers (median of 3)", _history(events, home))
 
@@ -67,9 +66,7 @@ def _idle() -> Row:
 
 def _pending() -> Row:
     async def fill(server: Server) -> None:
-        async with turnkeeper.connect(
-            server.address, key=server.key, namespace="default", token=""
-        ) as keeper:
+        async with server.connect() as keeper:
             await keeper.policy("away")
             await each(
                 _PENDING, lambda n: keeper.send("away", "x" * 256, key=f"k{n}", session=f"s{n // 1000}")
@@ -89,7 +86,7 @@ def _commands() -> list[Row]:
         compileall.compile_dir(importlib.import_module(package).__path__[0], quiet=1)
     with (
         running_turnkeeper() as server,
-        turnkeeper.sync.connect(server.address, key=server.key, namespace="default", token="") as keeper,
+        server.connect_sync() as keeper,
         keeper.enter("someone") as run,
     ):
         commands: dict[str, tuple[list[str | Path], dict[str, str]]] = {
@@ -120,11 +117,22 @@ def _slow_disk() -> list[Row]:
         ]
 
 
+def _sustained() -> list[Row]:
+    """A burst is over before the index of names, a vacuum or a checkpoint has to share the cores with it."""
+    with running_turnkeeper() as server:
+        return [
+            {"seconds": seconds} | dict(measure(served_by(server), _CALLERS, seconds).speed)
+            for seconds in (_SECONDS, _SUSTAINED_SECONDS)
+        ]
+
+
 def _history(events: int, home: Path | None) -> list[Row]:
     """The two logs are measured by turns, so that both meet the same noise."""
     empty, full = [], []
     with long_log.in_home(home, events) as long:
         for _ in range(3):
+            with running_turnkeeper(home=long) as server:
+                long_log.wait_for_index(server)
             with scratch_folder() as fresh:
                 with running_turnkeeper(home=fresh):
                     pass

@@ -62,8 +62,7 @@ def _on_long_log(server: Server, parts: set[str]) -> dict[str, float]:
     with server.connect_sync() as keeper:
         head = keeper.call(GetStatisticsRequest()).head
         began = time.perf_counter()
-        while keeper.call(WhyRequest(text="is it indexed")).unsearched:
-            time.sleep(1)
+        long_log.wait_for_index(server)
         print(f"\nThe index of names was ready {time.perf_counter() - began:.0f} s after the server.")
         if "why" in parts:
             rows = [_time_why(server, keeper, *case) for case in _questions(keeper, head)]
