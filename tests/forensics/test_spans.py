@@ -12,7 +12,7 @@ from turnkeeper_server.core import traces
 from turnkeeper_server.tracing import settings, subjects
 from turnkeeper_server.tracing.spans import Tracer
 
-SEEDS = (1, 2, 3, 5)
+SEEDS = (1, 2, 3, 5, 15)
 
 
 def spans_of(events, after=0, until=None):
