@@ -20,6 +20,7 @@ from ..store.database import Database
 from ..store.log import Packer
 from . import meters
 from .calls import Answer, Backlog, Call, internal
+from .rest import Rest
 
 logger = logging.getLogger(__name__)
 
@@ -76,9 +77,8 @@ class Term:
         self._writing: asyncio.Task[None] | None = None
         self._writing_since = 0.0
         self._prefetching: asyncio.Task[None] | None = None
-        self._alarm: asyncio.TimerHandle | None = None
-        self._alarm_at = 0.0
-        self._wakeup: asyncio.Future[None] | None = None
+        self._rest = Rest()
+        self.wake = self._rest.wake
         self._stopping = False
         self._evict_at_rows = _CACHED_ROWS
         self._body_bytes = 0
@@ -88,11 +88,6 @@ class Term:
         await projections.load_open(self._database, self._namespace, self.state)
         machine.start(self.state, time.time_ns() // 1000, time.monotonic())
         self._evict_at_rows += 2 * self.state.size()
-
-    def wake(self) -> None:
-        if self._wakeup is not None:
-            self._wakeup.set_result(None)
-            self._wakeup = None
 
     def abandon(self, call: Call) -> None:
         self._abandoned.append(call)
@@ -126,15 +121,20 @@ class Term:
                     if waiting > len(calls) and (self._writing or self._prefetching):
                         for _ in range(_TURNS_BETWEEN_SLICES):
                             await asyncio.sleep(0)
-                elif not (self._abandoned or _is_done(self._writing) or _is_done(self._prefetching)):
-                    await self._sleep()
+                elif not self._has_news():
+                    await self._rest.until(self._next_deadline())
         finally:
-            if self._alarm:
-                self._alarm.cancel()
+            self._rest.cancel_alarm()
             if self._prefetching:
                 await asyncio.gather(self._prefetching, return_exceptions=True)
             # Nothing may interrupt a commit: Postgres would call it done without its standby.
             await self._written()
+
+    def _has_news(self) -> bool:
+        """Whether something has happened since the top of the loop, and so will wake nobody."""
+        return bool(
+            self._stopping or self._abandoned or _is_done(self._writing) or _is_done(self._prefetching)
+        )
 
     def _is_worth_writing(self, waiting: int) -> bool:
         state = self.state
@@ -150,25 +150,12 @@ class Term:
         count = min(max(_SHORT_SLICE_CALLS, waiting // 3), _LONG_SLICE_CALLS, _BATCH_CALLS - len(self._batch))
         return self._backlog.take(count, _BATCH_BYTES - self._batch_bytes)
 
-    async def _sleep(self) -> None:
-        state = self.state
-        deadline = state.timers.next_deadline()
-        if state.leases:
-            heartbeat = state.clock + _HEARTBEAT_SECONDS
-            deadline = heartbeat if deadline is None else min(deadline, heartbeat)
-        # An alarm that is set for earlier will do, and setting one for each batch would be felt.
-        if deadline is not None and not (self._alarm and self._alarm_at <= deadline):
-            if self._alarm:
-                self._alarm.cancel()
-            self._alarm_at = deadline
-            self._alarm = self._loop.call_later(max(0.001, deadline - time.monotonic()), self._ring)
-        if not self._stopping:
-            self._wakeup = wakeup = self._loop.create_future()
-            await wakeup
-
-    def _ring(self) -> None:
-        self._alarm = None
-        self.wake()
+    def _next_deadline(self) -> float | None:
+        deadline = self.state.timers.next_deadline()
+        if not self.state.leases:
+            return deadline
+        heartbeat = self.state.clock + _HEARTBEAT_SECONDS
+        return heartbeat if deadline is None else min(deadline, heartbeat)
 
     def _advance(self) -> None:
         clock = time.monotonic()
@@ -258,8 +245,9 @@ class Term:
             await self._until_warm(settle)
         except psycopg.Error:
             raise
-        except Exception:
+        except Exception as error:
             await self.require_head()
+            logger.warning("Calls are decided again one by one, after a %s", type(error).__name__)
             for call in self._batch:
                 call.command = call.command._replace(routine=None)
             raise self._tainted() from None
