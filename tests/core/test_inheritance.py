@@ -83,3 +83,21 @@ def test_a_doubtful_effect_that_was_begun_again_for_another_is_inherited_like_on
     core.run("child").effect("pay", state="unknown")
     core.run("child").fail()
     assert core.start("clerk", "sent again", key="invoice").verdict("pay") == "unknown"
+
+
+def test_a_late_result_that_reports_an_inherited_effect_is_logged_before_its_target_is_freed(core):
+    lost = core.worker("shipper", attempts=1)
+    first = core.start("shipper", "A", key="parcel")
+    first.effect("ship", "depot", state="failed")
+    first.fail()
+    second = core.start("shipper", "B", key="parcel")
+    begun = second.begin("ship", "depot")
+    lost.freeze()
+    core.pass_time(31)
+    report = {"effect": begun.effect, "state": "EFFECT_STATE_SUCCEEDED"}
+    assert second.complete("shipped", effects=[report]).late
+    assert [event.WhichOneof("kind") for event in core.writer.store.log[-3:]] == [
+        "effect_ended",
+        "late_result",
+        "target_released",
+    ]

@@ -160,8 +160,7 @@ def _start(state: State, d: Dispatch) -> None:
         if refusal := targets.forbidden(state, d.agent, needed):
             outcomes.finish(state, d, FAILED, refusal.proto.message)
             return
-        if cold := [state.targets.prefix + name for name in needed if name not in state.targets]:
-            raise Cold(cold)
+        state.targets.require_warm(needed)
 
     lease = state.leases[d.lease] if d.lease else workers.choose(state, d)
     assert lease

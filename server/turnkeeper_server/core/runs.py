@@ -19,11 +19,15 @@ _HANDLER_FAILED = "Its run reported an error."
 def complete(state: State, ticket: Ticket, request: api.CompleteRequest) -> api.CompleteResponse:
     id = credentials.named_run(state, request.token)
     body = limits.body("body", request.body)
-    for report in request.effects[:]:
+    d, reports = credentials.holder(state, id), request.effects[:]
+    if d is None:
+        # A late report may free a target. Were a row cold after that, the cache would order the events.
+        owners = map(ids.dispatch_of, (id, *(report.effect for report in reports)))
+        state.dispatches.require_warm(filter(ids.is_dispatch, owners))
+    for report in reports:
         effects.report(state, id, report)
     if request.dispatch and request.dispatch != ids.dispatch_of(id):
         return _complete_guest(state, request, body)
-    d = credentials.holder(state, id)
     if d is None:
         return _complete_late(state, id, request, body)
     run = d.run

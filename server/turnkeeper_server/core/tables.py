@@ -63,10 +63,12 @@ class Table(_Kind[R], dict[str, R | None]):
 
     def rows(self, keys: Iterable[str]) -> list[R]:
         """Several such rows, with one fetch for all that are cold."""
-        keys = list(keys)
+        self.require_warm(keys := list(keys))
+        return [self.row(key) for key in keys]
+
+    def require_warm(self, keys: Iterable[str]) -> None:
         if cold := [self.prefix + key for key in keys if key not in self]:
             raise Cold(cold)
-        return [self.row(key) for key in keys]
 
     def save(self, key: str, row: R) -> None:
         # A row that is not in memory may still be stored, so only one that is known to be absent is new.
