@@ -12,12 +12,14 @@ import click
 
 import turnkeeper
 from bench.features import FEATURES, Feature
-from bench.interfaces import Interface, clients, gates, mcp
+from bench.interfaces import Interface, clients, drivers, gates, mcp
 from bench.report import Row, hardware, print_table
 from bench.scene import USUAL, scaled, staged
 
 INTERFACES: dict[str, type[Interface]] = {
     "sync SDK": clients.Sdk,
+    "TypeScript": drivers.TypeScript,
+    "Go": drivers.Go,
     "unary gRPC": clients.Grpc,
     "CLI": clients.Cli,
     "CLI work": clients.Work,
