@@ -6,6 +6,8 @@ import psycopg
 import pytest
 
 from tests.support.waiting import eventually
+from turnkeeper_server.core.tables import Tables
+from turnkeeper_server.store import projections, schema
 from turnkeeper_server.store.arrays import bigints, booleans, byteas, texts
 from turnkeeper_server.store.database import Database
 
@@ -69,3 +71,19 @@ async def test_an_abandoned_statements_answer_never_reaches_the_next(database):
     abandoned.cancel()
     answers = await asyncio.gather(*(database.query("select $1::integer", n) for n in range(4)))
     assert answers == [[(n,)] for n in range(4)]
+
+
+async def test_a_plan_kept_from_when_the_table_was_small_never_scans_it(new_database):
+    schema.migrate(url := new_database())
+    database = Database(url, 1)
+    try:
+        await database.query("insert into turnkeeper.projections values (1, false, 'request:one', '')")
+        await database.query("analyze turnkeeper.projections")
+        for number in range(10):
+            await projections.fetch(database, 1, Tables(), [f"request:{number}"])
+        kept = "select name from pg_prepared_statements where statement like '%asked%' and generic_plans > 0"
+        [(name,)] = await database.query(kept, prepare=False)
+        plan = str(await database.query(f"explain execute {name}(1, '{{a}}')", prepare=False))
+    finally:
+        await database.shut()
+    assert "projections_pkey" in plan and "Seq Scan" not in plan
