@@ -128,7 +128,7 @@ class MemoryWriter:
         except Refusal as refusal:
             self._answered(call, refusal.proto)
         else:
-            routine = command.routine is not None and command.routine(request)
+            routine = command.routine(request)
             self._until_warm(machine.execute, call, decide, request, routine)
             self._until_warm(react if routine else settle)
 

@@ -56,8 +56,7 @@ def evolve(state: Projection, event: ev.Event) -> str:
 
 
 def _body(event: ev.Event) -> BodyRef | None:
-    size = event.body_size
-    return (event.position, size) if size or event.HasField("body_size") else None
+    return (event.position, event.body_size) if event.HasField("body_size") else None
 
 
 def _changed(state: Projection, d: Dispatch) -> None:
@@ -68,7 +67,6 @@ def _changed(state: Projection, d: Dispatch) -> None:
 def new_dispatch(id: str, event: ev.Event) -> Dispatch:
     admitted = event.admitted
     work, provenance = admitted.work, admitted.provenance
-    labels = work.labels
     # In order, because this many keywords would cost several times as much.
     d = Dispatch(
         id,
@@ -76,7 +74,7 @@ def new_dispatch(id: str, event: ev.Event) -> Dispatch:
         work.agent,
         PENDING,
         event.at,
-        work.SerializeToString(deterministic=True) if labels else work.SerializeToString(),
+        work.SerializeToString(deterministic=True),
         _body(event),
         admitted.body_digest,
         admitted.lane,
@@ -107,7 +105,7 @@ def new_dispatch(id: str, event: ev.Event) -> Dispatch:
         d.replaces, d.inherits = tuple(admitted.replaces), tuple(admitted.inherits)
     if work.targets or work.expect:
         d.targets, d.expect = tuple(work.targets), tuple(work.expect)
-    if labels:
+    if labels := work.labels:
         d.labels = dict(sorted(labels.items()))
     if announce_to := work.announce_to:
         d.announce_to = (announce_to,)

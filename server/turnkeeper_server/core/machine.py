@@ -29,6 +29,14 @@ from .state import Caller, State, Ticket
 Decide = Callable[[State, Ticket, Any], Message | None]
 
 
+def always(request: object) -> bool:
+    return True
+
+
+def never(request: object) -> bool:
+    return False
+
+
 class Command(NamedTuple):
     decide: Decide
     # Checks and normalizes the request before it is queued. What it returns is what `decide` gets.
@@ -38,11 +46,7 @@ class Command(NamedTuple):
     urgent: bool = False
     # Whether a request is decided the same before the grants and answers that earlier calls have made due.
     # Those are then worked out for several calls at once, which is a tenth faster.
-    routine: Callable[[Any], bool] | None = None
-
-
-def _always(request: object) -> bool:
-    return True
+    routine: Callable[[Any], bool] = never
 
 
 def _admission(verb: str) -> Command:
@@ -58,12 +62,12 @@ COMMANDS: dict[str, Command] = {
     "Acknowledge": Command(runs.acknowledge, urgent=True),
     "Cancel": Command(cancels.cancel, urgent=True),
     "CloseSession": Command(cancels.close_session, urgent=True),
-    "Poll": Command(leases.poll, urgent=True, routine=_always),
+    "Poll": Command(leases.poll, urgent=True, routine=always),
     "Renew": Command(leases.renew, urgent=True),
-    "Complete": Command(runs.complete, urgent=True, routine=_always),
+    "Complete": Command(runs.complete, urgent=True, routine=always),
     "Progress": Command(runs.progress),
     "BeginEffect": Command(effects.begin, routine=lambda request: not request.target),
-    "FinishEffect": Command(effects.finish, urgent=True, routine=_always),
+    "FinishEffect": Command(effects.finish, urgent=True, routine=always),
     "ResolveEffect": Command(effects.resolve),
     "Check": Command(checks.check),
     "Note": Command(checks.note),

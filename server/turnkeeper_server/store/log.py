@@ -44,10 +44,11 @@ class Packer:
         self._row: list[bytes] = []
         self._dispatches: set[str] = set()
         self._filed: set[str] = set()
-        if events:
-            self.add(events)
+        self.add(events)
 
     def add(self, events: Sequence[Entry]) -> None:
+        if not events:
+            return
         row, dispatches, of_kind = self._row, self._dispatches, topics.OF_KIND
         for kind, dispatch, event in events:
             row.append(event.SerializeToString())

@@ -217,7 +217,7 @@ class Term:
                 self.unanswered.discard(call)
                 continue
             command = call.command
-            routine = command.routine is not None and command.routine(call.request)
+            routine = command.routine(call.request)
             if deferred and not routine:
                 await self._settle_together()
             deferred, decided, position = routine, False, state.position
@@ -249,15 +249,14 @@ class Term:
             await self.require_head()
             logger.warning("Calls are decided again one by one, after a %s", type(error).__name__)
             for call in self._batch:
-                call.command = call.command._replace(routine=None)
+                call.command = call.command._replace(routine=machine.never)
             raise self._tainted() from None
 
     def _collect(self) -> None:
         """Serializes and frees what the core has just made, while it is still in the processor's cache."""
         state = self.state
-        if state.events:
-            self._events.add(state.events)
-            state.events.clear()
+        self._events.add(state.events)
+        state.events.clear()
         for call, answer in state.answers:
             assert isinstance(call, Call)
             is_whole = call.takes_bytes and not state.wanted_bodies and type(answer) is not pb.Refusal
