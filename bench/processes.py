@@ -3,6 +3,7 @@
 import os
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -25,6 +26,17 @@ Command = Sequence[str | Path]
 def clean_environment(**settings: str) -> dict[str, str]:
     kept = {name: value for name, value in os.environ.items() if not name.startswith(SETTINGS)}
     return kept | {"no_proxy": HOST, "NO_PROXY": HOST} | settings
+
+
+def build(*command: str | Path) -> None:
+    if subprocess.run(command, cwd=ROOT, stdout=sys.__stderr__).returncode:
+        raise click.ClickException(f"`{' '.join(map(str, command))}` failed.")
+
+
+def set_up(language: str) -> None:
+    """Has the Makefile provide what a client in this language is built with."""
+    targets = {"typescript": "clients/typescript/node_modules/.installed", "go": "go"}
+    build("make", "--silent", targets[language])
 
 
 def free_addresses(count: int) -> list[str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from bench.interfaces import Interface
-from bench.processes import ROOT, started
+from bench.processes import build, set_up, started
 from bench.scene import ECHO
 
 _BUILD = """
@@ -23,8 +23,6 @@ _projects: dict[str, Path] = {}
 
 class _Driven(Interface):
     language: ClassVar[str]
-    # The target of the Makefile that its build needs.
-    tools: ClassVar[str]
     runner: ClassVar[tuple[str, ...]] = ()
     program: ClassVar[str]
 
@@ -32,8 +30,8 @@ class _Driven(Interface):
         project = _projects.get(self.language)
         if project is None or not project.exists():
             (project := self.scene.folder / self.language).mkdir()
-            subprocess.run(["make", "--silent", self.tools], cwd=ROOT, check=True)
-            subprocess.run([sys.executable, "-c", _BUILD, self.language, project], cwd=ROOT, check=True)
+            set_up(self.language)
+            build(sys.executable, "-c", _BUILD, self.language, project)
             _projects[self.language] = project
         command = [*self.runner, str(project / self.program)]
         self._driver = self.enter_context(started(command, self.scene.server.environment, subprocess.PIPE))
@@ -74,8 +72,7 @@ class _Driven(Interface):
 
 class TypeScript(_Driven):
     language, runner, program = "typescript", ("node",), "driver.js"
-    tools = "clients/typescript/node_modules/.installed"
 
 
 class Go(_Driven):
-    language, tools, program = "go", "go", "driver"
+    language, program = "go", "driver"

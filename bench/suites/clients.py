@@ -1,7 +1,6 @@
 """The guarded turn, through each client."""
 
 import json
-import subprocess
 import sys
 from collections import defaultdict
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 import click
 
 from bench.measure import Measurement, measure
-from bench.processes import ROOT, scratch_folder
+from bench.processes import build, scratch_folder, set_up
 from bench.report import Row, hardware, medians, print_table
 from bench.server import running_turnkeeper
 from bench.systems import System
@@ -20,20 +19,15 @@ CLIENTS = ("python-async", "python-sync", "typescript", "go")
 def _built(client: str, folder: Path) -> list[str | Path]:
     """The command of a client's callers. Each finds the server through its environment."""
     if client == "typescript":
-        _build("make", "--silent", "clients/typescript/node_modules/.installed")
-        _build("npm", "--prefix", "clients/typescript", "run", "--silent", "build")
+        set_up(client)
+        build("npm", "--prefix", "clients/typescript", "run", "--silent", "build")
         return ["node", "clients/typescript/bench/turn.js"]
     if client == "go":
-        _build("make", "--silent", "go")
-        _build("go", "-C", "clients/go", "build", "-o", folder / "turn", "./internal/bench")
+        set_up(client)
+        build("go", "-C", "clients/go", "build", "-o", folder / "turn", "./internal/bench")
         return [folder / "turn"]
     module = "turnkeeper_sync" if client == "python-sync" else "turnkeeper"
     return [sys.executable, "-m", f"bench.callers.{module}", ""]
-
-
-def _build(*command: str | Path) -> None:
-    if subprocess.run(command, cwd=ROOT, stdout=sys.stderr).returncode:
-        raise click.ClickException(f"`{' '.join(map(str, command))}` failed.")
 
 
 @click.command(context_settings={"show_default": True})
