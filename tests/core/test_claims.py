@@ -82,16 +82,21 @@ def test_a_free_slot_goes_to_the_first_that_can_use_it_however_many_before_it_ca
     assert core.state("needs nothing") == "running"
 
 
-def test_only_one_slot_is_kept_for_work_that_has_been_passed_too_often(core):
-    core.worker("small", max_live=9)
-    core.worker("big", max_live=2)
-    filler = core.start("big", "filler", fork=True)
+def pass_big_work_too_often(core):
+    """Small work takes the two targets of `needs both` by turns, so that they are never free together."""
     running = [core.start("small", target, targets=[target], fork=True) for target in "xy"]
     core.send("big", "needs both", targets=["x", "y"])
     for number in range(4):
         core.send("small", str(number), targets=["xy"[number % 2]], fork=True)
         running.pop(0).complete()
         running += core.runs(str(number))
+
+
+def test_only_one_slot_is_kept_for_work_that_has_been_passed_too_often(core):
+    core.worker("small", max_live=9)
+    core.worker("big", max_live=2)
+    filler = core.start("big", "filler", fork=True)
+    pass_big_work_too_often(core)
     core.send("big", "needs a slot", fork=True)
     assert core.why("needs a slot") == ["reserved"]
     filler.complete()
@@ -101,12 +106,7 @@ def test_only_one_slot_is_kept_for_work_that_has_been_passed_too_often(core):
 def test_claims_stay_reserved_while_the_passed_works_worker_is_between_two_polls(core):
     core.worker("small", max_live=9)
     big = core.worker("big")
-    running = [core.start("small", target, targets=[target], fork=True) for target in "xy"]
-    core.send("big", "needs both", targets=["x", "y"])
-    for number in range(4):
-        core.send("small", str(number), targets=["xy"[number % 2]], fork=True)
-        running.pop(0).complete()
-        running += core.runs(str(number))
+    pass_big_work_too_often(core)
     big.freeze()
     core.send("small", "later", fork=True)
     assert core.why("3") == ["reserved"]
