@@ -45,6 +45,7 @@ lint: $(VENV) $(GENERATOR) lint-clients ## Check style, types, imports, the prot
 	$(BIN)/buf format --diff --exit-code
 	$(if $(RELEASED_COMMIT),$(BIN)/buf breaking --against '.git#ref=$(RELEASED_COMMIT)')
 	.tools/generator/bin/python -m scripts.generate --check
+	$(BIN)/python -m scripts.generate_events --check
 	$(BIN)/python -m scripts.api_page --check
 
 lint-clients: $(VENV) $(NODE_MODULES) $(STATICCHECK) | go
@@ -72,6 +73,7 @@ runtimes: $(VENV) ## Test the adapters in the real QwenPaw and OpenClaw; pass py
 
 generate: $(VENV) $(GENERATOR) $(NODE_MODULES) | go ## Write each language's messages, and docs/api.md, from the proto
 	.tools/generator/bin/python -m scripts.generate
+	$(BIN)/python -m scripts.generate_events
 	$(BIN)/python -m scripts.generate_clients
 	$(BIN)/python -m scripts.api_page
 

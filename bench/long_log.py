@@ -21,7 +21,6 @@ from turnkeeper_server.embedded import EmbeddedPostgres
 from turnkeeper_server.store import namespaces, schema
 from turnkeeper_server.store.commits import Commit
 from turnkeeper_server.store.database import Database
-from turnkeeper_server.store.log import Packer
 
 AGENTS = 256
 # One turn in this many is on a ticket: it has a label and a target, and a gate notes its commit.
@@ -61,8 +60,7 @@ async def _make(database: Database, events: int) -> None:
     async def batch(calls: Iterable[tuple[str, Any]]) -> list[Any]:
         nonlocal writing
         answers = _decide(state, calls)
-        packed = Packer(state.events)
-        commit = Commit(id, head.epoch, state.position, packed, state.new_bodies, state.take_changes())
+        commit = Commit(id, head.epoch, state.position, state.events, state.new_bodies, state.take_changes())
         state.events, state.new_bodies = [], {}
         if writing:
             await writing

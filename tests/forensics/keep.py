@@ -73,7 +73,11 @@ async def _incidents(namespace, export):
 def _storm(export):
     """The first simulation that has each kind of event, an erasure aside."""
     stores = (simulate(seed).network.writer.store for seed in range(1_000))
-    store = next(s for s in stores if {e.WhichOneof("kind") for e in s.log} == EVOLVE.keys() - {"erased"})
+    store = next(
+        s
+        for s in stores
+        if {e.WhichOneof("kind") for e in s.log} == {kind.KIND for kind in EVOLVE} - {"erased"}
+    )
     page = ExportResponse(namespace="storm", tag="0" * 16, head=len(store.log), events=store.log)
     for position, (content_type, data) in store.bodies.items():
         page.bodies[position].content_type, page.bodies[position].data = content_type, data

@@ -9,9 +9,9 @@ from click.testing import CliRunner
 
 from turnkeeper import StaleToken
 from turnkeeper.cli.group import turnkeeper
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper_server.core import topics
 from turnkeeper_server.demo import false_completion, shadow_instances
+from turnkeeper_server.events import packing
 from turnkeeper_server.replay.logs import Log
 
 REPOSITORY = "git:/srv/storefront"
@@ -54,13 +54,7 @@ class ListedLog(Log):
         return self.events[-1].position
 
     def _rows(self, after):
-        return (
-            (e.position, ev.Events(events=[e]).SerializeToString()) for e in self.events if e.position > after
-        )
+        return ((e.position, packing.encode([e])) for e in self.events if e.position > after)
 
     def _rows_on(self, topic):
-        return [
-            ev.Events(
-                events=[e for e in self.events if topics.cohort(e.dispatch) == topic]
-            ).SerializeToString()
-        ]
+        return [packing.encode([e for e in self.events if topics.cohort(e.dispatch) == topic])]

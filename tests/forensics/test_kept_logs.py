@@ -14,7 +14,9 @@ EXPORTS = sorted(KEPT.glob("*.export"))
 
 def test_the_kept_logs_have_every_kind_of_event():
     pages = [page for export in EXPORTS for page in exports.read(export)]
-    assert {event.WhichOneof("kind") for page in pages for event in page.events} == EVOLVE.keys()
+    assert {event.WhichOneof("kind") for page in pages for event in page.events} == {
+        kind.KIND for kind in EVOLVE
+    }
 
 
 @pytest.mark.parametrize("export", EXPORTS, ids=lambda export: export.stem)

@@ -7,6 +7,7 @@ import pytest
 from tests.forensics.plays import ListedLog
 from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import types_pb2 as pb
+from turnkeeper_server.events.messages import from_message
 from turnkeeper_server.replay import replica, scratch
 from turnkeeper_server.replay.logs import Difference
 from turnkeeper_server.replay.promises import Promises
@@ -21,8 +22,8 @@ def test_a_storm_keeps_the_promises_and_replays_to_the_same_rows_with_little_mem
     monkeypatch.setattr(replica, "_CACHED_ROWS", -(10**6))
     monkeypatch.setattr(replica, "_EVENTS_BETWEEN_LOOKS", 20)
     store = simulated(seed)
-    assert verify(ListedLog(store.log), lambda events: None) == (len(store.log), 0)
-    copy = replica.Replica(ListedLog(store.log))
+    assert verify(ListedLog(store.events), lambda events: None) == (len(store.log), 0)
+    copy = replica.Replica(ListedLog(store.events))
     copy.advance(len(store.log))
     assert {key: (is_open, data) for key, is_open, data in copy.projections()} == store.rows
     assert copy.state.size() < len(store.rows) / 2
@@ -110,7 +111,7 @@ def judge(events):
         event.position, event.serial = position, event.serial or position
         if event.HasField("admitted"):
             event.dispatch = id(position)
-        promises([event])
+        promises([from_message(event)])
     promises.conclude()
 
 

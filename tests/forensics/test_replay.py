@@ -18,8 +18,8 @@ from tests.support.server import TURNKEEPER, Namespace, Server
 from tests.support.waiting import eventually
 from turnkeeper import BadToken, Forbidden, exports
 from turnkeeper.v1 import admin_pb2
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1.forensics_pb2 import ExportRequest
+from turnkeeper_server.events import packing
 
 SHAPE = """
 select c.relname, c.reloptions, a.attname, a.atttypid, a.attnotnull, a.attstorage, a.attcollation,
@@ -70,7 +70,7 @@ NTH = "namespace = {ns} and last = (select last from turnkeeper.events where nam
         ),
         (f"delete from turnkeeper.events where {NTH} limit 1 offset 1)", "missing from the log"),
         (f"delete from turnkeeper.events where {NTH} desc limit 1)", "missing from the log"),
-        (f"update turnkeeper.events set data = 'x' where {NTH} limit 1)", "cannot be read"),
+        (f"update turnkeeper.events set packed = 'x' where {NTH} limit 1)", "cannot be read"),
         ("delete from turnkeeper.bodies where namespace = {ns}", "no erasure is logged"),
         ("update turnkeeper.namespaces set serial = 7 where id = {ns}", "serial is 7"),
     ],
@@ -84,13 +84,13 @@ def test_a_changed_row_or_a_missing_event_fails_verify_with_the_first_difference
 
 
 def test_one_event_missing_from_within_a_row_fails_verify_and_nothing_is_rebuilt_from_such_a_log(worked):
-    [(last, data)] = sql(worked, f"select last, data from turnkeeper.events where {NTH} limit 1)")
-    row = ev.Events.FromString(data)
-    del row.events[1]
+    [(last, data)] = sql(worked, f"select last, packed from turnkeeper.events where {NTH} limit 1)")
+    row = packing.decode(data)
+    del row[1]
     tamper(
         worked,
-        "update turnkeeper.events set data = %s where namespace = {ns} and last = %s",
-        row.SerializeToString(),
+        "update turnkeeper.events set packed = %s where namespace = {ns} and last = %s",
+        packing.encode(row),
         last,
     )
     verified = worked.cli("verify", "--json")

@@ -6,9 +6,9 @@ import pytest
 
 from tests.forensics.plays import ListedLog
 from tests.forensics.receiver import spans_in, tags
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import types_pb2 as pb
 from turnkeeper_server.core import traces
+from turnkeeper_server.events import kinds as ev
 from turnkeeper_server.tracing import settings, subjects
 from turnkeeper_server.tracing.spans import Tracer
 
@@ -28,14 +28,14 @@ def by_serial(spans):
 @pytest.fixture(scope="module")
 def traced(simulated):
     """Each event of several storms, with the spans of its log by id."""
-    logs = [simulated(seed).log for seed in SEEDS]
-    return [(event, spans) for log in logs for spans in [by_serial(spans_of(log))] for event in log]
+    storms = [(store.log, by_serial(spans_of(store.events))) for store in map(simulated, SEEDS)]
+    return [(event, spans) for log, spans in storms for event in log]
 
 
 def test_any_window_gives_the_spans_that_the_whole_log_gives_however_little_is_remembered(
     simulated, monkeypatch
 ):
-    log = simulated(1).log
+    log = simulated(1).events
     whole = spans_of(log)
     monkeypatch.setattr(subjects, "_REMEMBERED", 8)
     assert [span for start in range(0, len(log), 97) for span in spans_of(log, start, start + 97)] == whole
@@ -43,7 +43,7 @@ def test_any_window_gives_the_spans_that_the_whole_log_gives_however_little_is_r
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_each_span_has_its_own_id_and_its_parent_and_links_exist(simulated, seed):
-    spans = spans_of(simulated(seed).log)
+    spans = spans_of(simulated(seed).events)
     places = {(span.trace_id, span.span_id) for span in spans}
     assert len(places) == len(spans)
     callers = {bytes.fromhex(event.admitted.parent_span) for event in simulated(seed).log}
@@ -104,8 +104,10 @@ def test_a_folded_duplicate_links_to_the_first_call(traced):
 
 
 def test_a_gate_that_refuses_a_caller_with_no_run_makes_a_trace_of_its_own():
-    noted = ev.Noted(what="git.refused", key_name="ci", target="git:/srv/repo", refused=True, count=1)
-    [span] = spans_of([ev.Event(position=1, at=5, serial=5, noted=noted)])
+    noted = ev.Noted(
+        1, 5, 5, what="git.refused", key_name="ci", target="git:/srv/repo", refused=True, count=1
+    )
+    [span] = spans_of([noted])
     assert (span.status.code, len(span.trace_id)) == (span.status.STATUS_CODE_ERROR, 16)
     assert (tags(span)["turnkeeper.target"], tags(span)["turnkeeper.sender"]) == ("git:/srv/repo", "ci")
 

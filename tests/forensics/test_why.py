@@ -164,9 +164,9 @@ async def test_the_index_finds_old_names_prefers_whole_ones_and_is_made_again_wh
 
 def test_every_kind_of_event_in_a_storm_has_its_sentence(simulated):
     narrator = Narrator(Projection())
-    events = [event for seed in (1, 2, 3, 5) for event in simulated(seed).log]
+    events = [event for seed in (1, 2, 3, 5) for event in simulated(seed).events]
     steps = list(filter(None, map(narrator.step, events)))
     untold = {"subscribed", "policy_set", "target_rule_set", "erased"}
-    assert {step.kind for step in steps} == {event.WhichOneof("kind") for event in events} - untold
-    assert all(hasattr(narrator, "_of_" + kind) for kind in EVOLVE.keys() - untold)
+    assert {step.kind for step in steps} == {event.KIND for event in events} - untold
+    assert all(hasattr(narrator, "_of_" + kind) for kind in {kind.KIND for kind in EVOLVE} - untold)
     assert all(step.sentence.endswith(".") for step in steps)

@@ -66,6 +66,14 @@ def test_damage_under_a_good_checksum_never_crashes(sound, tmp_path):
     assert {1} <= seen <= {0, 1}
 
 
+def test_an_event_with_a_field_of_a_later_version_is_refused_and_not_read_without_it(sound, tmp_path):
+    pages = list(exports.read(sound))
+    pages[0].events[0].MergeFromString(b"\xc0\x3e\x01")  # Field 1000 is 1.
+    exports.write(tmp_path / "later", pages)
+
+    assert "needs a later Turnkeeper" in CliRunner().invoke(replay, [str(tmp_path / "later")]).output
+
+
 def test_well_formed_events_that_make_no_sense_never_crash(sound, tmp_path):
     seeded, seen = random.Random(0), set()
     for _ in range(150):

@@ -15,7 +15,7 @@ from turnkeeper_server.store import schema
 @pytest.mark.parametrize(
     "change",
     [
-        "update turnkeeper.events set data = data",
+        "update turnkeeper.events set packed = packed",
         "delete from turnkeeper.events",
         "truncate turnkeeper.events",
     ],

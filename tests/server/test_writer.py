@@ -59,7 +59,7 @@ async def admitted_keys(url, writer):
     finally:
         await database.close()
     assert [event.position for event in events] == list(range(1, len(events) + 1))
-    return [event.admitted.work.key for event in events if event.HasField("admitted")]
+    return [event.work.key for event in events if event.KIND == "admitted"]
 
 
 @pytest.mark.parametrize("after_changing_the_state", [False, True])

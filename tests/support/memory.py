@@ -6,13 +6,15 @@ This is the only test code that knows the insides of `State`.
 from collections import deque
 from dataclasses import dataclass
 
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper_server.core import machine
 from turnkeeper_server.core.evolve import Projection, evolve
 from turnkeeper_server.core.refusals import Refusal
 from turnkeeper_server.core.settle import react, settle
 from turnkeeper_server.core.state import Caller, State, Ticket
 from turnkeeper_server.core.tables import Cold, Parts, Table
+from turnkeeper_server.events import kinds as ev
+from turnkeeper_server.events import packing
+from turnkeeper_server.events.messages import from_message, to_message
 
 OPERATOR = Caller("admin", "operator")
 PERSON = Caller("person", "user")
@@ -40,8 +42,16 @@ class Clocks:
 
 class Store:
     def __init__(self):
-        self.log, self.bodies, self.rows = [], {}, {}
+        # The events as they are read from the store, and as the API shows them.
+        self.events, self.log = [], []
+        self.bodies, self.rows = {}, {}
         self._keys_of_owner = {}
+
+    def append(self, events):
+        stored = packing.decode(packing.encode(events))
+        assert repr(stored) == repr(events), "an event holds a value of another type than its field's"
+        self.events += stored
+        self.log += map(to_message, stored)
 
     def save(self, changes):
         new, others = changes
@@ -81,7 +91,7 @@ class _Answers(list):
 class MemoryWriter:
     """`commit` returns all that happened since the last one, in order, as pairs of a kind and a thing:
 
-    an event's kind and (event, body); `asked`, `decided`, `answered` or `interrupted` and a Call;
+    an event's kind and (its message, body); `asked`, `decided`, `answered` or `interrupted` and a Call;
     `clock` and the Clocks; `restarted` and None.
     """
 
@@ -94,7 +104,7 @@ class MemoryWriter:
 
     def restart(self):
         """A new writer takes over. The uncommitted batch and all open calls are gone."""
-        last = self.store.log[-1] if self.store.log else ev.Event()
+        last = self.store.events[-1] if self.store.events else ev.Event()
         self._state = state = State("test", b"secret", last.position, last.serial)
         state.answers = _Answers(self._answered)
         self._history, self._events_told = [("clock", Clocks(self.clock, self.now)), ("restarted", None)], 0
@@ -141,7 +151,7 @@ class MemoryWriter:
         state, store = self._state, self.store
         self._until_warm(machine.flush)
         self._tell_events()
-        store.log += [event for *_, event in state.events]
+        store.append(state.events)
         store.bodies.update(state.new_bodies)
         store.save(state.take_changes())
         for body in state.wanted_bodies:
@@ -169,7 +179,7 @@ class MemoryWriter:
         events, bodies = self._state.events, self._state.new_bodies
         if len(events) > self._events_told:
             fresh = events[self._events_told :]
-            self._history += [(kind, (event, bodies.get(event.position))) for kind, _, event in fresh]
+            self._history += [(e.KIND, (to_message(e), bodies.get(e.position))) for e in fresh]
             self._events_told = len(events)
 
     def _until_warm(self, step, *arguments):
@@ -184,8 +194,9 @@ class MemoryWriter:
     def rows_that_replay_differs_on(self):
         """Replays the log from nothing into another store, forgetting all that it can now and then."""
         replica, projection = Store(), Projection()
-        for stored in self.store.log:
-            event = ev.Event.FromString(stored.SerializeToString())
+        for stored, message in zip(self.store.events, self.store.log, strict=True):
+            event = from_message(message)
+            assert event == stored, "an event changes on its way through an export"
             while True:
                 try:
                     evolve(projection, event)

@@ -75,6 +75,8 @@ class _Stream:
                 if not self._frames:
                     self._idle = self._line.loop.create_future()
                     await self._idle
+                    # Handlers that the last answers started have yet to make their first calls.
+                    await asyncio.sleep(0)
                 await self._rpc.write(self._frames.take())
 
     async def _read(self) -> None:

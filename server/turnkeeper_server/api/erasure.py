@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import forensics_pb2 as api
 from turnkeeper.v1 import types_pb2 as pb
 
@@ -14,6 +13,7 @@ from ..core.evolve import Projection
 from ..core.refusals import Refusal, invalid, quoted
 from ..core.rows import Dispatch
 from ..core.state import State, Ticket
+from ..events import kinds as ev
 from ..store import erasure as stored
 from ..store import log, projections
 from .scope import Scope
@@ -43,7 +43,7 @@ async def erase(scope: Scope, request: api.EraseRequest) -> api.EraseResponse:
             database, namespace, _DISPATCHES_AT_ONCE, after=after, topic=topics.session(id)
         )
         found = bool(events or token)
-        dispatches = [event.dispatch for event in events if event.HasField("admitted")]
+        dispatches = [event.dispatch for event in events if isinstance(event, ev.Admitted)]
         following = events[-1].position if len(events) == _DISPATCHES_AT_ONCE else 0
     else:
         dispatches = [dispatch] if ids.is_dispatch(dispatch) else []
@@ -82,11 +82,11 @@ async def _erase_finished(scope: Scope, request: api.EraseRequest, stored_before
 def _bodies_in(events: Iterable[ev.Event]) -> list[_Body]:
     found = []
     for event in events:
-        if event.HasField("body_size"):
+        if event.body_size is not None:
             found.append(_Body(event.position, event.body_size, (event.dispatch,)))
-        elif (admitted := event.admitted).outcome_body:
-            owners = (event.dispatch, admitted.provenance.cause)
-            found.append(_Body(admitted.outcome_body, admitted.outcome_body_size, owners))
+        elif isinstance(event, ev.Admitted) and event.outcome_body:
+            owners = (event.dispatch, event.provenance.cause)
+            found.append(_Body(event.outcome_body, event.outcome_body_size, owners))
     return found
 
 

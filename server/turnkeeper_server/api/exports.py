@@ -4,6 +4,7 @@ from turnkeeper.v1 import forensics_pb2 as api
 
 from ..core import limits
 from ..core.refusals import invalid
+from ..events.messages import to_message
 from ..store import bodies, log
 from .scope import Scope
 
@@ -27,11 +28,12 @@ async def export(scope: Scope, request: api.ExportRequest) -> api.ExportResponse
     for event in await log.events(
         database, namespace, _PAGE_EVENTS, after=request.after, before=page.head + 1
     ):
-        with_body = event.HasField("body_size") and not request.without_bodies
-        room -= event.ByteSize() + 4 + (event.body_size + _BODY_FRAMING_BYTES if with_body else 0)
+        with_body = event.body_size is not None and not request.without_bodies
+        message = to_message(event)
+        room -= message.ByteSize() + 4 + (message.body_size + _BODY_FRAMING_BYTES if with_body else 0)
         if room < 0 and page.events:
             break
-        page.events.append(event)
+        page.events.append(message)
         if with_body:
             wanted.add(event.position)
     for row in (await bodies.rows(database, namespace, wanted)).values() if wanted else ():

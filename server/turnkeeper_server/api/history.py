@@ -2,18 +2,20 @@
 
 from collections.abc import AsyncIterator
 
-from turnkeeper.v1 import events_pb2 as ev
+from turnkeeper.v1 import events_pb2
 from turnkeeper.v1 import keeper_pb2 as api
 from turnkeeper.v1 import types_pb2 as pb
 
 from ..core import limits, lookup, reads, topics
 from ..core.refusals import Refusal, invalid
+from ..events import kinds as ev
+from ..events.messages import to_message
 from ..store import bodies, log, namespaces, projections
 from .scope import Scope
 
 # A follower also looks by itself, in case the commit was another server's.
 _FOLLOW_SECONDS = 1.0
-_SECRET_DIGESTS = ("request_digest", "body_digest", "content_digest", "digest")
+_SECRET_DIGESTS = {"request_digest", "body_digest", "content_digest", "digest"}
 
 
 async def get_body(scope: Scope, request: api.GetBodyRequest) -> api.GetBodyResponse:
@@ -22,7 +24,7 @@ async def get_body(scope: Scope, request: api.GetBodyRequest) -> api.GetBodyResp
     await bodies.fill(scope.database, scope.writer.id, [response.body])
     if response.body.erased:
         found = await log.events(scope.database, scope.writer.id, 1, after=max(0, request.ref - 1))
-        if not (found and found[0].position == request.ref and found[0].HasField("body_size")):
+        if not (found and found[0].position == request.ref and found[0].body_size is not None):
             raise Refusal(pb.REASON_NOT_FOUND, f"There is no body {request.ref}. Pass the `ref` of a Body.")
         response.body.size = found[0].body_size
     return response
@@ -39,7 +41,8 @@ async def list_sessions(scope: Scope, request: api.ListSessionsRequest) -> api.L
     if request.agent:
         topic = topics.sessions(limits.agent_name("agent", request.agent))
         opened = await _newest_on(scope, topic, request.page_token, size + 1)
-        ids, tokens = [e.session_opened.session for e in opened], [str(e.position) for e in opened]
+        ids = [event.session for event in opened if isinstance(event, ev.SessionOpened)]
+        tokens = [str(event.position) for event in opened]
     else:
         before = limits.name("page_token", request.page_token)
         ids = tokens = await projections.sessions(scope.database, scope.writer.id, before, size + 1)
@@ -65,7 +68,7 @@ async def list_dispatches(scope: Scope, request: api.ListDispatchesRequest) -> a
         topic = topics.session((await list_sessions(scope, named)).sessions[0].id)
     # A session's topic also has its opening and its closing.
     events = await _newest_on(scope, topic, request.page_token, size + 3)
-    found = [event for event in events if event.WhichOneof("kind") in ("admitted", "finished")]
+    found = [event for event in events if isinstance(event, ev.Admitted | ev.Finished)]
     ids, tokens = [event.dispatch for event in found[:size]], [str(event.position) for event in found[:size]]
     if len(found) <= size:
         tokens[-1:] = [""]
@@ -115,23 +118,24 @@ async def watch(scope: Scope, request: api.WatchRequest) -> AsyncIterator[api.Wa
         seen = scope.writer.position
         events = await log.events(scope.database, scope.writer.id, limits.LIST_ITEMS, after=after)
         if events:
-            events = _for_caller(scope, events)
-            after = events[-1].position
-            yield api.WatchResponse(events=events)
+            shown = _for_caller(scope, events)
+            after = shown[-1].position
+            yield api.WatchResponse(events=shown)
         else:
             await scope.writer.passes(seen, _FOLLOW_SECONDS)
 
 
-def _for_caller(scope: Scope, events: list[ev.Event]) -> list[ev.Event]:
+def _for_caller(scope: Scope, events: list[ev.Event]) -> list[events_pb2.Event]:
     """As many as fit in an answer. A reader gets no digests, with which it could test guesses at a body."""
+    shown: list[events_pb2.Event] = []
     room = limits.ANSWER_BYTES
-    for count, event in enumerate(events):
-        room -= event.ByteSize()
-        if room < 0 and count:
-            return events[:count]
-        if scope.access.caller.role == "reader" and (kind := event.WhichOneof("kind")):
-            detail = getattr(event, kind)
-            for name in _SECRET_DIGESTS:
-                if name in detail.DESCRIPTOR.fields_by_name:
-                    detail.ClearField(name)
-    return events
+    for event in events:
+        if scope.access.caller.role == "reader":
+            for name in _SECRET_DIGESTS.intersection(event.__struct_fields__):
+                setattr(event, name, b"")
+        message = to_message(event)
+        room -= message.ByteSize()
+        if room < 0 and shown:
+            break
+        shown.append(message)
+    return shown

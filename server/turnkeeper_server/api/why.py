@@ -2,13 +2,13 @@
 
 from itertools import chain, islice
 
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import forensics_pb2 as api
 from turnkeeper.v1 import types_pb2 as pb
 
 from ..core import ids, inheritance, limits
 from ..core.refusals import invalid
 from ..core.state import State, Ticket
+from ..events import kinds as ev
 from ..store import bodies
 from ..tracing import settings
 from ..why import standing, story
@@ -61,7 +61,7 @@ async def why(scope: Scope, request: api.WhyRequest) -> api.WhyResponse:
         await _add_excerpts(scope, steps)
     response.steps.extend(step for step, _ in steps)
     traces = (d.trace_id for d in gathered.members)
-    earlier = (event.admitted.trace_id for _, event in reversed(steps))
+    earlier = (event.trace_id for _, event in reversed(steps) if isinstance(event, ev.Admitted))
     for id in list(dict.fromkeys(filter(None, chain(traces, earlier))))[:_TRACES]:
         response.traces.add(id=id, url=settings.trace_url(id))
     response.MergeFrom(await _standing(scope, search, told, gathered, shows_bodies))
@@ -79,7 +79,9 @@ def _text(given: str) -> str:
 
 
 async def _add_excerpts(scope: Scope, steps: list[tuple[api.Step, ev.Event]]) -> None:
-    wanted = [(step, pb.Body(ref=e.position)) for step, e in steps if 0 < e.body_size <= _EXCERPTED_BYTES]
+    wanted = [
+        (step, pb.Body(ref=e.position)) for step, e in steps if 0 < (e.body_size or 0) <= _EXCERPTED_BYTES
+    ]
     if wanted:
         await bodies.fill(scope.database, scope.writer.id, [body for _, body in wanted])
     for step, body in wanted:

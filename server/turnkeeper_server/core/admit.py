@@ -1,10 +1,12 @@
 """The one way in for Send, Spawn, Resume and Enter: duplicates first, then guards, and the events last."""
 
+from msgspec.structs import replace
+
 from turnkeeper.v1 import admin_pb2
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import keeper_pb2 as api
 from turnkeeper.v1 import types_pb2 as pb
 
+from ..events import kinds as ev
 from . import (
     agents,
     busy,
@@ -38,7 +40,7 @@ _RESPONSES: dict[str, type[waits.WithReceipt]] = {
 
 def hints(state: State, ticket: Ticket, intake: Intake, cold: list[str]) -> None:
     """Adds the keys that `admit` is likely to read, so that a whole batch needs one fetch."""
-    scope, identity = ticket.caller.key_name, intake.identity
+    scope, identity, work = ticket.caller.key_name, intake.identity, intake.work
     if intake.token:
         scope = intake.token.rpartition(":")[0].rpartition(":")[2]
         if (caller := state.live.runs.get(scope)) is None:
@@ -46,12 +48,12 @@ def hints(state: State, ticket: Ticket, intake: Intake, cold: list[str]) -> None
         identity = "agent:" + caller.agent
     if (request := duplicates.request_key(intake, scope)) and request not in state.requests:
         cold.append(state.requests.prefix + request)
-    if intake.key and (key := intake.agent + ids.SEPARATOR + intake.key) not in state.work_keys:
+    if work.key and (key := work.agent + ids.SEPARATOR + work.key) not in state.work_keys:
         cold.append(state.work_keys.prefix + key)
-    if intake.session:
-        address = lookup.named_address(intake.agent, intake.session)
+    if work.session:
+        address = lookup.named_address(work.agent, work.session)
     else:
-        address = sessions.pair_address(state, intake.agent, identity)
+        address = sessions.pair_address(state, work.agent, identity)
     if address not in state.addresses and not intake.child:
         cold.append(state.addresses.prefix + address)
 
@@ -76,17 +78,14 @@ def admit(state: State, ticket: Ticket, intake: Intake) -> None:
         _require_announcer(state, intake, agent, caller)
     if first := duplicates.by_content(state, intake, key_name, caller):
         return _fold(state, ticket, intake, caller, first, pb.FOLD_CONTENT, request)
-    former = lookup.by_key(state, agent, intake.key) if intake.key else None
+    former = lookup.by_key(state, agent, intake.work.key) if intake.work.key else None
     if former and duplicates.by_key(state, ticket, intake, former):
         return _fold(state, ticket, intake, caller, former, pb.FOLD_KEY, request)
 
     destination = sessions.choose(state, intake, agent, caller)
-    event = ev.Event()
-    admitted = event.admitted
-    _describe(state, admitted, intake, agent, request, key_name)
-    _stamp(admitted.provenance, intake, key_name, caller)
+    admitted = _described(state, intake, agent, request, key_name, caller)
     traces.place(state, admitted, caller, intake.call.traceparent)
-    fresh_key = bool(intake.key) and former is None
+    fresh_key = bool(intake.work.key) and former is None
     _place(state, admitted, intake, destination, caller, fresh_key)
     subscribed = _subscription(state, admitted, intake, destination, caller) if caller else None
     if intake.work.after:
@@ -94,9 +93,9 @@ def admit(state: State, ticket: Ticket, intake: Intake) -> None:
     if intake.lease is not None:
         admitted.lease, admitted.lease_seconds = leases.terms_of_entry(state, intake.lease, agent)
 
-    replaced = _guard(state, event, intake, destination, caller, subscribed)
+    replaced = _guard(state, admitted, intake, destination, caller, subscribed)
     if former or intake.verb == RESUME:
-        admitted.inherits.extend(_inheritance(state, intake, destination, former, replaced))
+        admitted.inherits = tuple(_inheritance(state, intake, destination, former, replaced))
 
     if agent not in state.agents:
         agents.register(state, agent, key_name)
@@ -106,8 +105,8 @@ def admit(state: State, ticket: Ticket, intake: Intake) -> None:
     if intake.lease is not None:
         leases.hold_entry(state, admitted.lease, admitted.lease_seconds, intake.lease)
     admitted.session = sessions.open_for(state, destination, admitted)
-    event.dispatch = id = ids.dispatch_id(state.next_serial())
-    state.emit(event, intake.body)
+    admitted.dispatch = id = ids.dispatch_id(state.next_serial())
+    state.emit(admitted, intake.body)
     if caller and subscribed:
         subscribed.callee, subscribed.owned, subscribed.fresh_key = id, True, fresh_key
         subscriptions.subscribe(state, caller, subscribed)
@@ -124,38 +123,35 @@ def _require_announcer(state: State, intake: Intake, agent: str, caller: Dispatc
     agents.require(state, announcer)
 
 
-def _describe(
-    state: State, admitted: ev.Admitted, intake: Intake, agent: str, request: str, key_name: str
-) -> None:
-    work = admitted.work
-    work.CopyFrom(intake.work)
-    if not intake.agent:
-        work.agent = agent
+def _described(
+    state: State, intake: Intake, agent: str, request: str, key_name: str, caller: Dispatch | None
+) -> ev.Admitted:
+    work = intake.work if intake.work.agent else replace(intake.work, agent=agent)
+    admitted = ev.Admitted(work=work, provenance=_stamp(intake, key_name, caller))
     admitted.body_digest = intake.body_digest
     if request:
         admitted.request, admitted.request_digest = request, intake.request_digest
-    if intake.key:
-        own_ttl = work.HasField("key_ttl_seconds")
-        admitted.key_ttl_seconds = work.key_ttl_seconds if own_ttl else state.policies[agent].key_ttl_seconds
+    if work.key:
+        own_ttl = work.key_ttl_seconds
+        admitted.key_ttl_seconds = state.policies[agent].key_ttl_seconds if own_ttl is None else own_ttl
     if intake.child and not intake.token:
         admitted.content_digest = duplicates.anonymous_digest(intake, key_name)
-    if work.if_busy == pb.IF_BUSY_STEER:
-        admitted.steer = True
+    admitted.steer = work.if_busy == pb.IF_BUSY_STEER
+    return admitted
 
 
-def _stamp(out: pb.Provenance, intake: Intake, key_name: str, caller: Dispatch | None) -> None:
-    work = intake.work
-    out.kind = intake.origin
-    if work.source_channel or work.source_tool:
-        out.declared_channel, out.declared_tool = work.source_channel, work.source_tool
+def _stamp(intake: Intake, key_name: str, caller: Dispatch | None) -> ev.Provenance:
+    stamp = ev.Provenance(intake.origin, intake.sender, key_name=key_name)
+    stamp.declared_channel, stamp.declared_tool = intake.work.source_channel, intake.work.source_tool
     if caller and caller.run:
-        out.source_agent, out.source_session, out.source_run = caller.agent, caller.session, caller.run.id
-        out.cause, out.root, out.hops = caller.id, caller.root or caller.id, caller.hops + 1
-        out.key_name = caller.key_name
-    else:
-        out.key_name = key_name
-        if intake.sender:
-            out.source_agent = intake.sender
+        stamp.source_agent, stamp.source_session, stamp.source_run = (
+            caller.agent,
+            caller.session,
+            caller.run.id,
+        )
+        stamp.cause, stamp.root, stamp.hops = caller.id, caller.root or caller.id, caller.hops + 1
+        stamp.key_name = caller.key_name
+    return stamp
 
 
 def _place(
@@ -176,10 +172,9 @@ def _place(
         admitted.parked = admitted.provenance.hops > state.policies[admitted.work.agent].max_hops
     if intake.child:
         admitted.child, admitted.depth = True, caller.depth + 1 if caller else 1
-        admitted.lineage.extend((*caller.lineage, caller.id, caller.session) if caller else ())
+        admitted.lineage = (*caller.lineage, caller.id, caller.session) if caller else ()
     elif session and session.depth:
-        admitted.depth = session.depth
-        admitted.lineage.extend(session.lineage)
+        admitted.depth, admitted.lineage = session.depth, session.lineage
     elif caller and destination.back:
         admitted.depth = state.dispatches.row(caller.cause).depth
     elif caller and not fresh_key:
@@ -237,14 +232,13 @@ def _come_after(state: State, admitted: ev.Admitted, caller: Dispatch | None) ->
 
 def _guard(
     state: State,
-    event: ev.Event,
+    admitted: ev.Admitted,
     intake: Intake,
     destination: Destination,
     caller: Dispatch | None,
     subscribed: ev.Subscribed | None,
 ) -> list[Dispatch]:
     """Refuses what may not be admitted. Returns what it replaces."""
-    admitted = event.admitted
     if_busy = intake.work.if_busy or (pb.IF_BUSY_REFUSE if intake.verb == RESUME else pb.IF_BUSY_QUEUE)
     if if_busy != pb.IF_BUSY_REPLACE:
         busy.require_room(state, destination)
@@ -254,12 +248,12 @@ def _guard(
         return []
 
     admitted.session = destination.session.id if destination.session else ids.UNBORN
-    unborn = new_dispatch(ids.UNBORN, event)
+    unborn = new_dispatch(ids.UNBORN, admitted)
     parties = {"run": caller.run.id} if caller and caller.run else {"caller": intake.identity}
     targets.require_permitted(state, unborn.agent, targets.needed(state, unborn), caller, **parties)
     if if_busy == pb.IF_BUSY_REPLACE:
         replaced = busy.to_replace(state, unborn, intake.verb == RESUME, caller)
-        admitted.replaces.extend(d.id for d in replaced if d.live_run)
+        admitted.replaces = tuple(d.id for d in replaced if d.live_run)
         return replaced
     if if_busy == pb.IF_BUSY_REFUSE:
         busy.require_idle(state, unborn, intake.verb == RESUME, caller, parties)
@@ -294,14 +288,15 @@ def _fold(
     elif caller and not retry:
         subscribed = _rejoin(state, intake, caller, first)
 
-    folded = ev.Folded(rule=rule, request=request, request_digest=intake.request_digest if request else b"")
+    folded = ev.Folded(dispatch=first.id, rule=rule, request=request)
+    folded.request_digest = intake.request_digest if request else b""
     folded.count = state.repeats.count(first.id, intake.request_id) if retry else 1
     announcer = intake.work.announce_to
     if announcer and not retry and not first.finished and announcer not in first.announce_to:
         folded.announce_to = announcer
     if folded.count:
-        _stamp(folded.provenance, intake, ticket.caller.key_name, caller)
-        state.emit(ev.Event(dispatch=first.id, folded=folded))
+        folded.provenance = _stamp(intake, ticket.caller.key_name, caller)
+        state.emit(folded)
     if caller and subscribed:
         subscriptions.subscribe(state, caller, subscribed)
         duplicates.remember(state, caller, first.id)
@@ -358,8 +353,7 @@ def _answer(
 def release(state: State, ticket: Ticket, request: admin_pb2.ReleaseRequest) -> None:
     d = lookup.dispatch(state, request.dispatch)
     if d.id in state.live.parked:
-        unheld = ev.Unheld(what=pb.BLOCKER_KIND_PARKED, by=ticket.caller.key_name)
-        state.emit(ev.Event(dispatch=d.id, unheld=unheld))
+        state.emit(ev.Unheld(dispatch=d.id, what=pb.BLOCKER_KIND_PARKED, by=ticket.caller.key_name))
     elif parked := [other.id for other in state.live.parked.values() if other.root == d.id]:
         raise Refusal(
             pb.REASON_WRONG_STATE,

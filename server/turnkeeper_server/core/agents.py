@@ -5,9 +5,9 @@ from itertools import islice
 from typing import Any
 
 from turnkeeper.v1 import admin_pb2
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import types_pb2 as pb
 
+from ..events import kinds as ev
 from . import limits, policy, views
 from .refusals import Refusal, invalid, listed, quoted
 from .state import Caller, State, Ticket
@@ -58,8 +58,7 @@ def declare(state: State, agent: str, values: dict[str, Any], by: str) -> None:
 
 
 def _set(state: State, agent: str, values: dict[str, Any], operator: bool, by: str) -> None:
-    changed = ev.PolicySet(agent=agent, policy=pb.Policy(**values), operator=operator, by=by)
-    state.emit(ev.Event(policy_set=changed))
+    state.emit(ev.PolicySet(agent=agent, policy=ev.Policy(**values), operator=operator, by=by))
 
 
 def set_policy(

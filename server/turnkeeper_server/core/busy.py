@@ -1,8 +1,8 @@
 """When there is no room for new work: the limits, the budgets, and `refuse` and `replace`."""
 
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import types_pb2 as pb
 
+from ..events import kinds as ev
 from . import cancels, claims, credentials, limits, views
 from .outcomes import STATE_NAMES
 from .refusals import Refusal, invalid, listed, quoted

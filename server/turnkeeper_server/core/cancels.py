@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable
 
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import keeper_pb2 as api
 from turnkeeper.v1 import types_pb2 as pb
 
+from ..events import kinds as ev
 from . import credentials, ids, limits, lookup, outcomes, steering, views, waits
 from .live import is_awaited
 from .refusals import Refusal, quoted
@@ -130,7 +130,7 @@ def close_session(state: State, ticket: Ticket, request: api.CloseSessionRequest
     victims = with_joined(state, tops)
     response = _announce(api.CloseSessionResponse(), victims)
     if not request.dry_run and not session.closed_at:
-        state.emit(ev.Event(session_closed=ev.SessionClosed(session=session.id, by=by)))
+        state.emit(ev.SessionClosed(session=session.id, by=by))
         cancel_all(state, victims, f"Session {session.id} was closed by {quoted(by)}.", by)
     return _answer(state, ticket, response, victims, request.wait and not request.dry_run)
 

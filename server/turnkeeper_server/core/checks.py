@@ -1,9 +1,9 @@
 """What gates ask and tell."""
 
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import keeper_pb2 as api
 from turnkeeper.v1 import types_pb2 as pb
 
+from ..events import kinds as ev
 from . import credentials, ids, limits, targets, traces, views
 from .refusals import Refusal, quoted
 from .state import State, Ticket
@@ -52,8 +52,9 @@ def note(state: State, ticket: Ticket, request: api.NoteRequest) -> api.NoteResp
     )
     # A run that is over can say what it did, but not without end.
     if noted.refused or (noted.run and noted.run not in state.live.runs):
-        facts = () if noted.refused else tuple(sorted(noted.labels.items()))
+        facts = () if noted.refused else tuple(noted.labels.items())
         noted.count = state.repeats.count(noted.run or noted.key_name, noted.what, noted.target, facts)
     if noted.count:
-        state.emit(ev.Event(dispatch=ids.dispatch_of(noted.run), noted=noted))
+        noted.dispatch = ids.dispatch_of(noted.run)
+        state.emit(noted)
     return api.NoteResponse()

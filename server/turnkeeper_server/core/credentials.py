@@ -1,8 +1,8 @@
 """Turning a token into the run that it names, and refusing it once that run is stopped or over."""
 
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import types_pb2 as pb
 
+from ..events import kinds as ev
 from . import ids
 from .refusals import Refusal, invalid
 from .rows import Dispatch, Run
@@ -69,5 +69,6 @@ def log(state: State, refusal: Refusal, d: Dispatch | None, **parties: str) -> i
     subject = refused.run or refused.caller
     refused.count = count = state.repeats.count(subject, refused.reason, refused.target, refused.other)
     if count:
-        state.emit(ev.Event(dispatch=d.id if d else "", refused=refused))
+        refused.dispatch = d.id if d else ""
+        state.emit(refused)
     return count

@@ -10,9 +10,9 @@ from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import types_pb2 as pb
 
+from ..events import kinds as ev
 from . import claims, ids, outcomes, targets
 from .refusals import Refusal, listed, quoted
 from .rows import CANCELLED, WAITING, Dispatch, Subscription
@@ -247,13 +247,14 @@ def _interrupt(state: State, call: Subscription) -> None:
     """A wait for a receipt fails alone: it is refused as it tries to go on, and the outcome still comes."""
     subscribed = call.terms()
     subscribed.blocking = subscribed.for_receipt = False
-    state.emit(ev.Event(dispatch=call.caller, subscribed=subscribed))
+    state.emit(subscribed)
     state.stir(call.callee)
 
 
 def _fail(state: State, call: Subscription, reason: str) -> None:
-    routed = ev.OutcomeRouted(callee=call.callee, route=ev.ROUTE_DEADLOCK, reason=reason)
-    state.emit(ev.Event(dispatch=call.caller, outcome_routed=routed))
+    state.emit(
+        ev.OutcomeRouted(dispatch=call.caller, callee=call.callee, route=ev.ROUTE_DEADLOCK, reason=reason)
+    )
     callee = state.live.dispatches[call.callee]
     # Work that was sent with no reply asked for is wanted with or without this wait.
     if (

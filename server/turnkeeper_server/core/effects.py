@@ -1,9 +1,9 @@
 """Outside mutations: each is logged before it happens, and none is repeated blindly."""
 
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import keeper_pb2 as api
 from turnkeeper.v1 import types_pb2 as pb
 
+from ..events import kinds as ev
 from . import credentials, ids, inheritance, limits, targets, views
 from .refusals import Refusal, invalid, quoted
 from .rows import Dispatch, Effect, Run
@@ -53,18 +53,13 @@ def begin(state: State, ticket: Ticket, request: api.BeginEffectRequest) -> api.
         if effect.state != FAILED and not (repeatable and not _may_be_in_flight(state, effect)):
             return _withhold(state, ticket, d, run, effect, repeatable)
 
-    event = ev.Event()
-    event.dispatch = d.id
-    begun = event.effect_begun
+    begun = ev.EffectBegun(dispatch=d.id, effect=id, run=run.id, digest=digest, request_id=request_id)
     if target:
         begun.fence = targets.acquire(state, d, run, target).fence
         begun.target, begun.target_scope = target, target_scope
-    begun.effect, begun.run, begun.request_id = id, run.id, request_id
-    if digest:
-        begun.digest = digest
     if effect and effect.state == UNKNOWN:
         begun.idempotent = request.idempotent
-    state.emit(event)
+    state.emit(begun)
     if state.now - run.started_at > 1_000_000:
         state.activity_of(run.id).active_at = state.now
     return _proceed(state, state.effects[ids.dispatch_of(id)][id])
@@ -127,8 +122,11 @@ def _withhold(
     views.body(state, ticket, response.output, effect.output)
     unadopted = ids.dispatch_of(effect.id) != d.id and effect.id not in d.adopted
     if state.repeats.count(run.id, effect.id, effect.state) or unadopted:
-        reused = ev.EffectReused(effect=effect.id, run=run.id, state=effect.state, target=effect.target)
-        state.emit(ev.Event(dispatch=d.id, effect_reused=reused))
+        state.emit(
+            ev.EffectReused(
+                dispatch=d.id, effect=effect.id, run=run.id, state=effect.state, target=effect.target
+            )
+        )
     return response
 
 
@@ -205,20 +203,18 @@ def _met_by(state: State, d: Dispatch, name: str) -> Effect:
 
 
 def _end(state: State, effect: Effect, ending: int, by: str, output: limits.Body | None) -> None:
-    event = ev.Event()
-    event.dispatch = ids.dispatch_of(effect.run)
-    ended = event.effect_ended
-    ended.effect, ended.state, ended.by = effect.id, ending, by
-    state.emit(event, output)
+    ended = ev.EffectEnded(dispatch=ids.dispatch_of(effect.run), effect=effect.id, state=ending, by=by)
+    state.emit(ended, output)
 
 
 def abandon(state: State, d: Dispatch, run: str) -> None:
     """What a run left open may or may not have happened, and may still be happening."""
     for effect in inheritance.own_effects(state, d):
         if effect.state == INTENDED and effect.run == run:
-            closed_seconds = state.policies[d.agent].effect_timeout_seconds if effect.target else 0
-            ended = ev.EffectEnded(effect=effect.id, state=UNKNOWN, closed_seconds=closed_seconds)
-            state.emit(ev.Event(dispatch=d.id, effect_ended=ended))
+            closed_seconds = state.policies[d.agent].effect_timeout_seconds if effect.target else 0.0
+            state.emit(
+                ev.EffectEnded(dispatch=d.id, effect=effect.id, state=UNKNOWN, closed_seconds=closed_seconds)
+            )
 
 
 def unmet(state: State, d: Dispatch) -> list[str]:

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 
-from turnkeeper.v1 import events_pb2 as ev
-
+from ..events import kinds as ev
 from . import ids, inheritance
 from .rows import Dispatch
 from .state import State
@@ -39,6 +38,6 @@ def _reader_of(state: State, d: Dispatch) -> str:
 
 def erase(state: State, positions: list[int], by: str) -> None:
     """The store removes them once this is committed, so that no body is ever gone without a record."""
-    state.emit(ev.Event(erased=ev.Erased(bodies=positions, by=by)))
+    state.emit(ev.Erased(bodies=tuple(positions), by=by))
     for position in positions:
         state.bodies.pop(position, None)

@@ -4,9 +4,9 @@ from collections.abc import Hashable
 from functools import partial
 from heapq import heappop, heappush
 
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import types_pb2 as pb
 
+from ..events import kinds as ev
 from . import claims, ids, outcomes, steering, targets, traces, workers
 from .claims import Block
 from .rows import FAILED, PENDING, WAITING, Dispatch
@@ -154,7 +154,7 @@ def _will_start(state: State, d: Dispatch) -> bool:
 def _start(state: State, d: Dispatch) -> None:
     policy = state.policies[d.agent]
     if d.state == WAITING and d.hops >= policy.max_hops and not steering.has_word_from_person(state, d):
-        state.emit(ev.Event(dispatch=d.id, parked=ev.Parked()))
+        state.emit(ev.Parked(dispatch=d.id))
         return
     if needed := targets.needed(state, d):
         if refusal := targets.forbidden(state, d.agent, needed):
@@ -164,24 +164,22 @@ def _start(state: State, d: Dispatch) -> None:
 
     lease = state.leases[d.lease] if d.lease else workers.choose(state, d)
     assert lease
-    event = ev.Event()
-    event.dispatch = d.id
-    started = event.run_started
-    started.run = run = ids.run_id(d.id, state.next_serial())
-    started.lease, started.lease_seconds, started.worker = lease.id, lease.term, lease.worker
+    run = ids.run_id(d.id, state.next_serial())
+    started = ev.RunStarted(
+        dispatch=d.id, run=run, lease=lease.id, lease_seconds=lease.term, worker=lease.worker
+    )
     started.attempts = 1 if d.lease else workers.attempts(state, lease, d.agent)
     if policy.run_timeout_seconds:
         started.timeout_seconds = policy.run_timeout_seconds
     if traces.is_old(state, d):
         started.trace_id = traces.new_id(state)
-    ready = outcomes.ready(state, d) if d.run else ()
-    if ready:
-        started.outcomes.extend(ready)
-    state.emit(event)
+    if d.run:
+        started.outcomes = tuple(outcomes.ready(state, d))
+    state.emit(started)
     withdraw(state, d.id)
     for name in needed:
         targets.take(state, d, run, name)
-    for callee in ready:
+    for callee in started.outcomes:
         steering.consume_reports(state, d, callee)
     if not d.lease:
         _hand_to(state, lease, d.agent, run)

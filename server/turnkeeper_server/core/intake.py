@@ -9,6 +9,7 @@ from google.protobuf.message import Message
 from turnkeeper.v1 import keeper_pb2 as api
 from turnkeeper.v1 import types_pb2 as pb
 
+from ..events import kinds as ev
 from . import agents, ids, limits
 from .refusals import Refusal, invalid, quoted
 from .state import Caller
@@ -26,24 +27,44 @@ def digest(data: bytes) -> bytes:
     return sha256(data).digest()[:16]
 
 
+def _normalized(given: pb.Work) -> tuple[ev.Work, list[tuple[int, object]]]:
+    """Also returns every field that is set, so that a field added to Work is digested with no change here."""
+    work = ev.Work()
+    fields: list[tuple[int, object]] = []
+    for field, value in given.ListFields():
+        name = field.name
+        if isinstance(value, str):
+            value = limits.name(name, value if name in _NAMES else value.casefold())
+        elif name == "body":
+            continue
+        elif isinstance(value, (int, float)):
+            if name in _ENUMS and value not in _ENUMS[name]:
+                raise invalid(name, f"is {value}, which this server does not know. Upgrade the server.")
+        elif isinstance(value, Mapping):
+            value = limits.labels(name, value)
+        else:
+            assert not isinstance(value, Message), f"{name} needs a normal form"
+            value = limits.name_set(name, value)
+        setattr(work, name, value)
+        fields.append((field.number, list(value.items()) if type(value) is dict else value))
+    return work, fields
+
+
 class Intake:
     """Needs no state, so it is made once however often the call is decided."""
 
     __slots__ = (
-        "agent",
         "body",
         "body_digest",
         "call",
         "child",
         "content_digest",
         "identity",
-        "key",
         "lease",
         "origin",
         "request_digest",
         "request_id",
         "sender",
-        "session",
         "token",
         "verb",
         "work",
@@ -51,19 +72,16 @@ class Intake:
 
     def __init__(self, verb: str, caller: Caller, request: Request) -> None:
         self.verb = verb
-        self.work = work = request.work
+        given = request.work
         self.call = call = request.call
         self.child = verb == SPAWN
         self.lease: api.Lease | None = None
         if type(request) is api.EnterRequest:
             self.child, self.lease = request.child, request.lease
         self.token = call.token
-        self.body = body = limits.body("body", work.body)
+        self.body = body = limits.body("body", given.body)
         self.body_digest = digest(body[1]) if body else b""
-        work.ClearField("body")
-        work.DiscardUnknownFields()
-        fields = self._normalize(work)
-        self.agent, self.key, self.session = work.agent, work.key, work.session
+        self.work, fields = _normalized(given)
         self._check()
         self._identify(caller)
 
@@ -75,40 +93,16 @@ class Intake:
             self.request_digest = digest(self.content_digest + options)
         limits.seconds("timeout_seconds", call.timeout_seconds)
 
-    @staticmethod
-    def _normalize(work: pb.Work) -> list[tuple[int, object]]:
-        """Returns every field that is set, so that a field added to Work is digested with no change here."""
-        fields: list[tuple[int, object]] = []
-        for field, value in work.ListFields():
-            name = field.name
-            if isinstance(value, str):
-                normal = limits.name(name, value if name in _NAMES else value.casefold())
-                if normal != value:
-                    setattr(work, name, normal)
-                value = normal
-            elif isinstance(value, (int, float)):
-                if name in _ENUMS and value not in _ENUMS[name]:
-                    raise invalid(name, f"is {value}, which this server does not know. Upgrade the server.")
-            elif isinstance(value, Mapping):
-                value = sorted(limits.labels(name, value).items())
-                getattr(work, name).clear()
-                getattr(work, name).update(value)
-            else:
-                assert not isinstance(value, Message), f"{name} needs a normal form"
-                value = getattr(work, name)[:] = limits.name_set(name, value)
-            fields.append((field.number, value))
-        return fields
-
     def _check(self) -> None:
         work = self.work
-        if not self.agent and not ids.is_session(self.session):
+        if not work.agent and not ids.is_session(work.session):
             raise invalid("agent", "is empty. Name the agent that is to get this.")
-        if self.session or work.fork:
+        if work.session or work.fork:
             if self.child:
                 raise invalid(
                     "session", "cannot be chosen for a spawn, which makes its own. Use Send or Resume."
                 )
-            if work.fork and (self.session or self.verb == RESUME):
+            if work.fork and (work.session or self.verb == RESUME):
                 raise invalid(
                     "fork", "makes a new session, so it goes with neither `session` nor Resume. Drop it."
                 )
@@ -127,7 +121,8 @@ class Intake:
                 "work",
                 "of an Enter is run by its caller, so it can be neither INLINE nor steered. Use Send.",
             )
-        limits.seconds("key_ttl_seconds", work.key_ttl_seconds)
+        if work.key_ttl_seconds:
+            limits.seconds("key_ttl_seconds", work.key_ttl_seconds)
 
     def _identify(self, caller: Caller) -> None:
         """Who calls, when no token says. `identity` keeps a person and an agent of one name apart."""

@@ -63,15 +63,15 @@ def agent_name(field: str, text: str) -> str:
     return required(field, text.casefold())
 
 
-def name_set(field: str, texts: Iterable[str]) -> list[str]:
+def name_set(field: str, texts: Iterable[str]) -> tuple[str, ...]:
     members = list(texts)
     few(field, members, SET_MEMBERS)
-    return sorted({required(field, text) for text in members})
+    return tuple(sorted({required(field, text) for text in members}))
 
 
 def labels(field: str, given: Mapping[str, str]) -> dict[str, str]:
     few(field, given, SET_MEMBERS)
-    return {required(field, key): name(field, value.strip()) for key, value in given.items()}
+    return dict(sorted((required(field, key), name(field, value.strip())) for key, value in given.items()))
 
 
 def few(field: str, members: Sized, limit: int) -> None:

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Generic, TypeVar
 
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import types_pb2 as pb
 
+from ..events import kinds as ev
 from .inbox import Inbox
 from .rows import COMPLETED, WAITING, Dispatch, Run, Subscription, Target
 from .tables import NOTHING

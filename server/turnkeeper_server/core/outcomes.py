@@ -1,8 +1,8 @@
 """Giving a dispatch its one outcome."""
 
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import types_pb2 as pb
 
+from ..events import kinds as ev
 from . import limits
 from .rows import Dispatch
 from .state import State
@@ -23,14 +23,11 @@ def finish(
 ) -> None:
     """A run that is still live is told to stop, and keeps its claims until it has."""
     if run := d.live_run:
-        state.emit(ev.Event(dispatch=d.id, run_stopped=ev.RunStopped(run=run.id, reason=reason)))
-    event = ev.Event()
-    event.dispatch = d.id
-    finished = event.finished
-    finished.state = ending
+        state.emit(ev.RunStopped(dispatch=d.id, run=run.id, reason=reason))
+    finished = ev.Finished(dispatch=d.id, state=ending)
     if reason:
         finished.reason, finished.by, finished.quiet = reason, by, quiet
-    state.emit(event, body)
+    state.emit(finished, body)
 
 
 def ready(state: State, d: Dispatch) -> list[str]:

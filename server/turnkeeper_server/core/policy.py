@@ -10,7 +10,7 @@ from turnkeeper.v1 import types_pb2 as pb
 from . import limits
 from .rows import Agent
 
-LONGEST_BACKOFF_SECONDS = 300
+LONGEST_BACKOFF_SECONDS = 300.0
 
 
 class Policy(Struct, frozen=True):

@@ -1,8 +1,8 @@
 """Where an outcome goes once it is there: to each subscriber, once, by the way that it chose."""
 
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import types_pb2 as pb
 
+from ..events import kinds as ev
 from . import ids, sessions, subscriptions, traces, views
 from .rows import CANCELLED, Dispatch, Subscription
 from .state import State
@@ -30,7 +30,7 @@ def to_inbox(state: State, caller: Dispatch, call: Subscription, callee: Dispatc
         return
     admitted = _message(state, callee, caller.agent)
     admitted.depth, admitted.steer = caller.depth, call.steer_reply
-    admitted.lineage.extend(session.lineage)
+    admitted.lineage = session.lineage
     message = _enqueue(state, sessions.Destination(session), admitted)
     subscriptions.route(state, caller, callee.id, ev.ROUTE_INBOX)
     if call.exchanges:
@@ -50,7 +50,7 @@ def announce(state: State, d: Dispatch) -> None:
 
 def _message(state: State, d: Dispatch, agent: str) -> ev.Admitted:
     """An outcome as a message. It was accepted with the call, so no limit refuses it now."""
-    admitted = ev.Admitted(work=pb.Work(agent=agent), lane=d.session, outcome_state=d.state)
+    admitted = ev.Admitted(work=ev.Work(agent=agent), lane=d.session, outcome_state=d.state)
     views.outcome_provenance(admitted.provenance, d)
     admitted.parked = admitted.provenance.hops > state.policies[agent].max_hops
     if d.result:
@@ -61,6 +61,6 @@ def _message(state: State, d: Dispatch, agent: str) -> ev.Admitted:
 
 def _enqueue(state: State, destination: sessions.Destination, admitted: ev.Admitted) -> str:
     admitted.session = sessions.open_for(state, destination, admitted)
-    id = ids.dispatch_id(state.next_serial())
-    state.emit(ev.Event(dispatch=id, admitted=admitted))
-    return id
+    admitted.dispatch = ids.dispatch_id(state.next_serial())
+    state.emit(admitted)
+    return admitted.dispatch

@@ -6,8 +6,9 @@ are stored already.
 
 from msgspec import Struct
 
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import types_pb2 as pb
+
+from ..events import kinds as ev
 
 PENDING = pb.DISPATCH_STATE_PENDING
 RUNNING = pb.DISPATCH_STATE_RUNNING
@@ -203,6 +204,7 @@ class Subscription(Row):
     def terms(self) -> ev.Subscribed:
         """The event that would leave it as it is."""
         return ev.Subscribed(
+            dispatch=self.caller,
             callee=self.callee,
             reply=self.reply,
             blocking=self.blocking,

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import keeper_pb2 as api
 from turnkeeper.v1 import types_pb2 as pb
 
+from ..events import kinds as ev
 from . import credentials, effects, ids, limits, lookup, outcomes, replies, steering, subscriptions
 from .policy import LONGEST_BACKOFF_SECONDS
 from .refusals import Refusal, listed, quoted
@@ -79,14 +79,12 @@ def _end(
     body: limits.Body | None = None,
 ) -> None:
     """Without `going_on`, the dispatch has finished or is finished next."""
-    event = ev.Event(run_ended=going_on) if going_on else ev.Event()
-    event.dispatch = d.id
-    ended = event.run_ended
-    ended.run, ended.end = run.id, end
+    ended = going_on or ev.RunEnded()
+    ended.dispatch, ended.run, ended.end = d.id, run.id, end
     if activity := state.activity.pop(run.id, None):
         ended.progress_count = activity.progress_count
         state.timers.cancel(activity.timeout)
-    state.emit(event, body)
+    state.emit(ended, body)
 
 
 def _complete_guest(
@@ -125,7 +123,7 @@ def _complete_late(
     if _has_completed(d, id):
         return api.CompleteResponse(state=d.state)
     if (body or not request.failed) and state.repeats.count(id, "late") == 1:
-        state.emit(ev.Event(dispatch=d.id, late_result=ev.LateResult(run=id, failed=request.failed)), body)
+        state.emit(ev.LateResult(dispatch=d.id, run=id, failed=request.failed), body)
     if run and not run.end:
         _end(state, d, run, pb.RUN_END_CONFIRMED)
     return api.CompleteResponse(state=d.state, late=True)
@@ -170,7 +168,7 @@ def conclude_entered(state: State, d: Dispatch) -> None:
             replies.to_inbox(state, d, call, callee)
         else:
             subscriptions.route(state, d, callee.id, ev.ROUTE_DROPPED)
-    state.emit(ev.Event(dispatch=d.id, finished=ev.Finished(state=ending, reason=reason, keeps_result=True)))
+    state.emit(ev.Finished(dispatch=d.id, state=ending, reason=reason, keeps_result=True))
 
 
 def acknowledge(state: State, ticket: Ticket, request: api.AcknowledgeRequest) -> api.AcknowledgeResponse:

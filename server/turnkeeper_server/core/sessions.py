@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import types_pb2 as pb
 
+from ..events import kinds as ev
 from . import ids, lookup
 from .intake import RESUME, Intake
 from .refusals import Refusal, invalid, quoted
@@ -38,10 +38,10 @@ def pair(state: State, agent: str, identity: str) -> Destination:
 
 
 def agent_of(state: State, intake: Intake) -> str:
-    if not (intake.session and ids.is_session(intake.session)):
-        return intake.agent
-    session = lookup.session(state, intake.session)
-    if intake.agent not in ("", session.agent):
+    if not (intake.work.session and ids.is_session(intake.work.session)):
+        return intake.work.agent
+    session = lookup.session(state, intake.work.session)
+    if intake.work.agent not in ("", session.agent):
         raise invalid(
             "agent", f"is not {quoted(session.agent)}, whose session {session.id} is. Leave it out."
         )
@@ -49,7 +49,7 @@ def agent_of(state: State, intake: Intake) -> str:
 
 
 def choose(state: State, intake: Intake, agent: str, caller: Dispatch | None) -> Destination:
-    name = intake.session
+    name = intake.work.session
     if intake.child:
         return Destination(None, pb.SESSION_KIND_CHILD)
     if name and ids.is_session(name):
@@ -86,6 +86,7 @@ def open_for(state: State, destination: Destination, admitted: ev.Admitted) -> s
         return destination.session.id
     provenance = admitted.provenance
     opened = ev.SessionOpened(
+        dispatch=provenance.cause,
         session=ids.session_id(state.next_serial()),
         agent=admitted.work.agent,
         kind=destination.kind,
@@ -95,7 +96,6 @@ def open_for(state: State, destination: Destination, admitted: ev.Admitted) -> s
         made_by=provenance.source_agent or provenance.key_name,
     )
     if destination.kind == pb.SESSION_KIND_CHILD:
-        opened.depth = admitted.depth
-        opened.lineage.extend(admitted.lineage)
-    state.emit(ev.Event(dispatch=provenance.cause, session_opened=opened))
+        opened.depth, opened.lineage = admitted.depth, admitted.lineage
+    state.emit(opened)
     return opened.session

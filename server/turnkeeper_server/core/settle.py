@@ -6,10 +6,11 @@ cancelled, and an answer shows the state that its transaction leaves behind.
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import types_pb2 as pb
 
+from ..events import kinds as ev
 from . import (
     cancels,
     claims,
@@ -38,9 +39,9 @@ def react(state: State) -> None:
     unsettled, chores = state.unsettled, state.chores
     while True:
         while unsettled:
-            kind, dispatch, event = unsettled[0]
-            if kind in _REACTIONS:
-                _REACTIONS[kind](state, dispatch, event)
+            event = unsettled[0]
+            if reaction := _REACTIONS.get(type(event)):
+                reaction(state, event)
             unsettled.popleft()
         if not chores:
             return
@@ -100,8 +101,8 @@ def _back_off(state: State, d: Dispatch) -> None:
             state.after(remaining, resume)
 
 
-def _admitted(state: State, dispatch: str, event: ev.Event) -> None:
-    d = state.dispatches.row(dispatch)
+def _admitted(state: State, event: ev.Admitted) -> None:
+    d = state.dispatches.row(event.dispatch)
     if d.after and not d.finished:
         _follow(state, d, state.dispatches.row(d.after))
     if d.steer and d.origin == pb.ORIGIN_USER:
@@ -111,7 +112,7 @@ def _admitted(state: State, dispatch: str, event: ev.Event) -> None:
 
 def _follow(state: State, d: Dispatch, earlier: Dispatch) -> None:
     if earlier.state == COMPLETED:
-        state.emit(ev.Event(dispatch=d.id, unheld=ev.Unheld(what=pb.BLOCKER_KIND_AFTER)))
+        state.emit(ev.Unheld(dispatch=d.id, what=pb.BLOCKER_KIND_AFTER))
     elif earlier.finished:
         outcomes.finish(
             state,
@@ -121,24 +122,24 @@ def _follow(state: State, d: Dispatch, earlier: Dispatch) -> None:
         )
 
 
-def _moved(state: State, dispatch: str, event: ev.Event) -> None:
+def _moved(state: State, event: ev.Event) -> None:
     """A dispatch has changed its place in its session."""
-    d = state.dispatches.row(dispatch)
+    d = state.dispatches.row(event.dispatch)
     grants.review_session(state, d.session)
     state.stir(d.id)
 
 
-def _run_started(state: State, dispatch: str, event: ev.Event) -> None:
-    d = state.dispatches.row(dispatch)
+def _run_started(state: State, event: ev.RunStarted) -> None:
+    d = state.dispatches.row(event.dispatch)
     if d.run and d.run.timeout_seconds and not d.run.end:
         _arm_run(state, d, d.run)
     grants.review_session(state, d.session)
     state.stir(d.id)
 
 
-def _run_stopped(state: State, dispatch: str, event: ev.Event) -> None:
-    d = state.dispatches.row(dispatch)
-    state.stir(event.run_stopped.run)
+def _run_stopped(state: State, event: ev.RunStopped) -> None:
+    d = state.dispatches.row(event.dispatch)
+    state.stir(event.run)
     if (run := d.live_run) is None:
         return
     if state.leases[run.lease].grants.pop(run.id, False):
@@ -149,8 +150,8 @@ def _run_stopped(state: State, dispatch: str, event: ev.Event) -> None:
         _arm_run(state, d, run)
 
 
-def _run_ended(state: State, dispatch: str, event: ev.Event) -> None:
-    d, live = state.dispatches.row(dispatch), state.live
+def _run_ended(state: State, event: ev.RunEnded) -> None:
+    d, live = state.dispatches.row(event.dispatch), state.live
     run = d.run
     assert run
     if d.id in state.effects or d.adopted:
@@ -189,8 +190,8 @@ def _free_capacity(state: State, run: Run) -> None:
         state.roomy[lease.id] = lease
 
 
-def _finished(state: State, dispatch: str, event: ev.Event) -> None:
-    d, live = state.dispatches.row(dispatch), state.live
+def _finished(state: State, event: ev.Finished) -> None:
+    d, live = state.dispatches.row(event.dispatch), state.live
     if d.subscribers:
         replies.deliver(state, d)
     if d.announce_to:
@@ -212,43 +213,43 @@ def _finished(state: State, dispatch: str, event: ev.Event) -> None:
     state.stir(d.id)
 
 
-def _subscribed(state: State, dispatch: str, event: ev.Event) -> None:
-    caller = state.dispatches.row(dispatch)
-    if caller.run and event.subscribed.blocking:
+def _subscribed(state: State, event: ev.Subscribed) -> None:
+    caller = state.dispatches.row(event.dispatch)
+    if caller.run and event.blocking:
         _free_capacity(state, caller.run)
     if state.live.held:
-        grants.review_awaited(state, event.subscribed.callee)
+        grants.review_awaited(state, event.callee)
     deadlocks.watch(state)
 
 
-def _outcome_routed(state: State, dispatch: str, event: ev.Event) -> None:
-    caller = state.dispatches.row(dispatch)
+def _outcome_routed(state: State, event: ev.OutcomeRouted) -> None:
+    caller = state.dispatches.row(event.dispatch)
     runs.conclude_entered(state, caller)
     grants.review_session(state, caller.session)
-    state.stir(event.outcome_routed.callee)
+    state.stir(event.callee)
 
 
-def _offered(state: State, dispatch: str, event: ev.Event) -> None:
-    orders.post(state, state.dispatches.row(ids.dispatch_of(event.offered.run)), orders.STEER, dispatch)
-    state.stir(dispatch)
+def _offered(state: State, event: ev.Offered) -> None:
+    orders.post(state, state.dispatches.row(ids.dispatch_of(event.run)), orders.STEER, event.dispatch)
+    state.stir(event.dispatch)
 
 
-def _noticed(state: State, dispatch: str, event: ev.Event) -> None:
-    orders.post(state, state.dispatches.row(dispatch), orders.NOTICE, str(event.noticed.notice.id))
+def _noticed(state: State, event: ev.Noticed) -> None:
+    orders.post(state, state.dispatches.row(event.dispatch), orders.NOTICE, str(event.notice.id))
 
 
-def _effect_ended(state: State, dispatch: str, event: ev.Event) -> None:
+def _effect_ended(state: State, event: ev.EffectEnded) -> None:
     if state.live.held:
-        effect = state.effect(event.effect_ended.effect)
+        effect = state.effect(event.effect)
         assert effect
         if (hold := state.live.held.get(effect.target)) and hold.closed_at:
             targets.review(state, effect.target)
         _pass_on(state, effect.target)
 
 
-def _target_taken(state: State, dispatch: str, event: ev.Event) -> None:
-    state.stir(event.target_taken.run)
-    _pass_on(state, event.target_taken.target)
+def _target_taken(state: State, event: ev.TargetTaken) -> None:
+    state.stir(event.run)
+    _pass_on(state, event.target)
 
 
 def _pass_on(state: State, name: str) -> None:
@@ -257,31 +258,31 @@ def _pass_on(state: State, name: str) -> None:
         grants.review_awaited(state, holder)
 
 
-def _target_released(state: State, dispatch: str, event: ev.Event) -> None:
-    state.freed[claims.TARGET, event.target_released.target] = None
+def _target_released(state: State, event: ev.TargetReleased) -> None:
+    state.freed[claims.TARGET, event.target] = None
 
 
-def _policy_set(state: State, dispatch: str, event: ev.Event) -> None:
-    for session in {d.session: None for d in state.live.by_agent.of(event.policy_set.agent).values()}:
+def _policy_set(state: State, event: ev.PolicySet) -> None:
+    for session in {d.session: None for d in state.live.by_agent.of(event.agent).values()}:
         grants.review_session(state, session)
 
 
-_REACTIONS: dict[str, Callable[[State, str, ev.Event], None]] = {
-    "admitted": _admitted,
-    "run_started": _run_started,
-    "run_stopped": _run_stopped,
-    "run_ended": _run_ended,
-    "finished": _finished,
-    "subscribed": _subscribed,
-    "outcome_routed": _outcome_routed,
-    "offered": _offered,
-    "consumed": _moved,
-    "requeued": _moved,
-    "parked": _moved,
-    "unheld": _moved,
-    "noticed": _noticed,
-    "effect_ended": _effect_ended,
-    "target_taken": _target_taken,
-    "target_released": _target_released,
-    "policy_set": _policy_set,
+_REACTIONS: dict[type[ev.Event], Callable[[State, Any], None]] = {
+    ev.Admitted: _admitted,
+    ev.RunStarted: _run_started,
+    ev.RunStopped: _run_stopped,
+    ev.RunEnded: _run_ended,
+    ev.Finished: _finished,
+    ev.Subscribed: _subscribed,
+    ev.OutcomeRouted: _outcome_routed,
+    ev.Offered: _offered,
+    ev.Consumed: _moved,
+    ev.Requeued: _moved,
+    ev.Parked: _moved,
+    ev.Unheld: _moved,
+    ev.Noticed: _noticed,
+    ev.EffectEnded: _effect_ended,
+    ev.TargetTaken: _target_taken,
+    ev.TargetReleased: _target_released,
+    ev.PolicySet: _policy_set,
 }

@@ -6,9 +6,9 @@ from typing import Protocol
 
 from google.protobuf.message import Message
 
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import types_pb2 as pb
 
+from ..events import kinds as ev
 from . import limits
 from .evolve import EVOLVE, Projection
 from .live import Index
@@ -17,9 +17,6 @@ from .refusals import Repeats
 from .rows import Subscription
 from .timers import Action, Timer, Timers
 from .tokens import Tokens
-
-# An event after its kind and its dispatch, which are slow to read from it again and again.
-Entry = tuple[str, str, ev.Event]
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,7 +107,7 @@ class State(Projection):
         self.repeats = Repeats()
 
         # What the writer takes away.
-        self.events: list[Entry] = []
+        self.events: list[ev.Event] = []
         self.new_bodies: dict[int, limits.Body] = {}
         self.answers: list[tuple[Ticket, Message]] = []
         # Bodies in answers that the writer must fill in from the store.
@@ -136,7 +133,7 @@ class State(Projection):
         self.deadlock_timer: Timer | None = None
 
         # What `settle` has yet to look at.
-        self.unsettled: deque[Entry] = deque()
+        self.unsettled: deque[ev.Event] = deque()
         self.chores: deque[Action] = deque()
         self.roomy: dict[str, Lease] = {}
         self.freed: dict[Claim, None] = {}
@@ -149,18 +146,18 @@ class State(Projection):
         return self.now if self.now > self.serial else self.serial + 1
 
     def emit(self, event: ev.Event, body: limits.Body | None = None) -> None:
+        """The event is the log's from here on, so its maker must neither change nor emit it again."""
         event.position = position = self.position + 1
         event.at = now = self.now
         event.serial = serial = now if now > self.serial else self.serial + 1
         if body is not None:
             event.body_size = len(body[1])
-        kind, dispatch = event.WhichOneof("kind") or "", event.dispatch
-        EVOLVE[kind](self, dispatch, event)
+        EVOLVE[type(event)](self, event)
         self.position, self.serial = position, serial
         if body is not None:
             self.bodies[position] = self.new_bodies[position] = body
-        self.events.append(entry := (kind, dispatch, event))
-        self.unsettled.append(entry)
+        self.events.append(event)
+        self.unsettled.append(event)
 
     def after(self, seconds: float, action: Action) -> Timer:
         return self.timers.at(self.clock + seconds, action)

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import types_pb2 as pb
 
+from ..events import kinds as ev
 from . import outcomes
 from .inbox import Inbox, is_steerable
 from .rows import COMPLETED, PENDING, Dispatch
@@ -29,7 +29,7 @@ def offer(state: State, inbox: Inbox) -> None:
         if is_steerable(guest) and guest.run is None:
             chosen.append(id)
     for id in chosen:
-        state.emit(ev.Event(dispatch=id, offered=ev.Offered(run=host.run.id)))
+        state.emit(ev.Offered(dispatch=id, run=host.run.id))
 
 
 def offered_to(state: State, host: Dispatch) -> list[Dispatch]:
@@ -45,12 +45,11 @@ def has_word_from_person(state: State, d: Dispatch) -> bool:
 def unpark_for(state: State, word: Dispatch) -> None:
     """A person's steer starts the hops again, so it also wakes what was parked while it waited."""
     for d in in_order(d for d in state.live.parked.values() if d.session == word.session and d.run):
-        unheld = ev.Unheld(what=pb.BLOCKER_KIND_PARKED, by=word.key_name)
-        state.emit(ev.Event(dispatch=d.id, unheld=unheld))
+        state.emit(ev.Unheld(dispatch=d.id, what=pb.BLOCKER_KIND_PARKED, by=word.key_name))
 
 
 def consume(state: State, d: Dispatch, run: str) -> None:
-    state.emit(ev.Event(dispatch=d.id, consumed=ev.Consumed(run=run)))
+    state.emit(ev.Consumed(dispatch=d.id, run=run))
 
 
 def in_order(dispatches: Iterable[Dispatch]) -> list[Dispatch]:
@@ -73,7 +72,7 @@ def requeue(state: State, session: str) -> None:
     """The session's run has ended, so what it did not acknowledge is queued in its old place."""
     inbox = state.live.inboxes.get(session)
     for id in list(inbox.offered) if inbox else ():
-        state.emit(ev.Event(dispatch=id, requeued=ev.Requeued()))
+        state.emit(ev.Requeued(dispatch=id))
 
 
 def part_with_guests(state: State, host: Dispatch) -> None:
@@ -82,4 +81,4 @@ def part_with_guests(state: State, host: Dispatch) -> None:
     for guest in in_order(state.live.guests.of(host.id).values()):
         outcomes.finish(state, guest, host.state, reason, by=host.ended_by, quiet=host.quiet)
     for report in in_order(state.live.reports.of(host.id).values()):
-        state.emit(ev.Event(dispatch=report.id, unheld=ev.Unheld(what=pb.BLOCKER_KIND_REPORT)))
+        state.emit(ev.Unheld(dispatch=report.id, what=pb.BLOCKER_KIND_REPORT))

@@ -1,19 +1,20 @@
 """A dispatch's subscriptions to outcomes, seen from the caller: choosing a way, waiting, and reading."""
 
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import types_pb2 as pb
 
+from ..events import kinds as ev
 from . import credentials, deadlocks, steering
 from .rows import Dispatch, Subscription
 from .state import State
 
 
 def subscribe(state: State, caller: Dispatch, subscribed: ev.Subscribed) -> None:
-    state.emit(ev.Event(dispatch=caller.id, subscribed=subscribed))
+    subscribed.dispatch = caller.id
+    state.emit(subscribed)
 
 
 def route(state: State, caller: Dispatch, callee: str, way: int) -> None:
-    state.emit(ev.Event(dispatch=caller.id, outcome_routed=ev.OutcomeRouted(callee=callee, route=way)))
+    state.emit(ev.OutcomeRouted(dispatch=caller.id, callee=callee, route=way))
 
 
 def require_sound(state: State, caller: Dispatch, callee: Dispatch, subscribed: ev.Subscribed) -> None:

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from functools import partial
 
 from turnkeeper.v1 import admin_pb2
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import types_pb2 as pb
 
+from ..events import kinds as ev
 from . import credentials, ids, limits
 from .refusals import Refusal, listed, quoted
 from .rows import Dispatch, Run, Target
@@ -65,12 +65,12 @@ def take(state: State, d: Dispatch, run: str, name: str) -> None:
 def _hand(
     state: State, name: str, former: Target | None, d: Dispatch, run: str, lenders: Iterable[str]
 ) -> None:
-    taken = ev.TargetTaken(target=name, run=run, agent=d.agent, lenders=lenders)
+    taken = ev.TargetTaken(dispatch=d.id, target=name, run=run, agent=d.agent, lenders=tuple(lenders))
     if former and former.run != run:
         taken.previous_run, taken.previous_agent = former.run, former.agent
     elif former:
         taken.previous_run, taken.previous_agent = former.previous_run, former.previous_agent
-    state.emit(ev.Event(dispatch=d.id, target_taken=taken))
+    state.emit(taken)
 
 
 def acquire(state: State, d: Dispatch, run: Run, name: str) -> Target:
@@ -102,7 +102,7 @@ def collision(state: State, d: Dispatch, run: Run, hold: Target) -> Refusal:
         run=run.id,
     )
     if credentials.log(state, refusal, d, run=run.id, target=hold.name, other=hold.run) == 1:
-        notice = pb.Notice(
+        notice = ev.Notice(
             id=state.position,
             message=f"Run {run.id} of {quoted(d.agent)} was refused {quoted(hold.name)}, which {problem}. "
             "Check that the same work was not handed out twice.",
@@ -112,7 +112,7 @@ def collision(state: State, d: Dispatch, run: Run, hold: Target) -> Refusal:
         )
         for id in dict.fromkeys((d.id, holder.id, d.cause, holder.cause)):
             if id in state.live.dispatches:
-                state.emit(ev.Event(dispatch=id, noticed=ev.Noticed(notice=notice)))
+                state.emit(ev.Noticed(dispatch=id, notice=notice))
     return refusal
 
 
@@ -132,8 +132,7 @@ def review(state: State, name: str, timed_out_fence: int = 0) -> None:
             return
     lenders = [run for run in hold.lenders if run in live.runs]
     if not lenders:
-        released = ev.TargetReleased(target=name, run=hold.run)
-        state.emit(ev.Event(dispatch=ids.dispatch_of(hold.run), target_released=released))
+        state.emit(ev.TargetReleased(dispatch=ids.dispatch_of(hold.run), target=name, run=hold.run))
         return
     lender = live.runs[lenders[-1]]
     # A stopped lender may still be executing. Its end brings us here again.
@@ -191,7 +190,7 @@ def set_rule(
             limits.few("rules", {rule.pattern for rule in _rules(state)} | {pattern}, limits.TARGET_RULES)
         changed = ev.TargetRuleSet(pattern=pattern, agents=agents, removed=request.remove)
         changed.by = ticket.caller.key_name
-        state.emit(ev.Event(target_rule_set=changed))
+        state.emit(changed)
     return admin_pb2.SetTargetRuleResponse(rules=_rules(state))
 
 

@@ -1,9 +1,9 @@
 """What an event is filed under, so that it can be found without reading the whole log."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
-from turnkeeper.v1 import events_pb2 as ev
-
+from ..events import kinds as ev
 from .rows import FAILED, STALLED
 
 REFUSED = "refused"
@@ -33,11 +33,9 @@ def _target(name: str) -> list[str]:
     return [TARGET + name] if name else []
 
 
-def _admitted(event: ev.Event) -> list[str]:
-    admitted = event.admitted
-    work = admitted.work
-    topics = [session(admitted.session)]
-    if root := admitted.provenance.root:
+def _admitted(event: ev.Admitted) -> list[str]:
+    work, topics = event.work, [session(event.session)]
+    if root := event.provenance.root:
         topics.append("root:" + root)
     if work.labels or work.targets or work.expect:
         topics += [topic for name in (*work.targets, *work.expect) for topic in _target(name)]
@@ -45,29 +43,29 @@ def _admitted(event: ev.Event) -> list[str]:
     return topics
 
 
-def _noted(event: ev.Event) -> list[str]:
-    noted = event.noted
-    return [*_target(noted.target), *_labels(noted.labels), *([REFUSED] if noted.refused else [])]
+def _noted(event: ev.Noted) -> list[str]:
+    return [*_target(event.target), *_labels(event.labels), *([REFUSED] if event.refused else [])]
+
+
+def _on_target(event: ev.EffectBegun | ev.EffectReused | ev.TargetTaken | ev.TargetReleased) -> list[str]:
+    return _target(event.target)
 
 
 # By the event's kind, and apart from its cohort.
-OF_KIND: dict[str, Callable[[ev.Event], list[str]]] = {
-    "admitted": _admitted,
-    "finished": lambda event: [UNSUCCESSFUL] if event.finished.state in (STALLED, FAILED) else [],
-    "effect_begun": lambda event: _target(event.effect_begun.target),
-    "effect_reused": lambda event: _target(event.effect_reused.target),
-    "target_taken": lambda event: _target(event.target_taken.target),
-    "target_released": lambda event: _target(event.target_released.target),
-    "refused": lambda event: [REFUSED, *_target(event.refused.target)],
-    "noted": _noted,
-    "session_opened": lambda event: [
-        session(event.session_opened.session),
-        sessions(event.session_opened.agent),
-    ],
-    "session_closed": lambda event: [session(event.session_closed.session)],
+OF_KIND: dict[type[ev.Event], Callable[[Any], list[str]]] = {
+    ev.Admitted: _admitted,
+    ev.Finished: lambda event: [UNSUCCESSFUL] if event.state in (STALLED, FAILED) else [],
+    ev.EffectBegun: _on_target,
+    ev.EffectReused: _on_target,
+    ev.TargetTaken: _on_target,
+    ev.TargetReleased: _on_target,
+    ev.Refused: lambda event: [REFUSED, *_target(event.target)],
+    ev.Noted: _noted,
+    ev.SessionOpened: lambda event: [session(event.session), sessions(event.agent)],
+    ev.SessionClosed: lambda event: [session(event.session)],
 }
 
 
 def of(event: ev.Event) -> list[str]:
-    topics = OF_KIND.get(event.WhichOneof("kind") or "")
+    topics = OF_KIND.get(type(event))
     return topics(event) if topics else []

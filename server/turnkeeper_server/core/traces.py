@@ -2,8 +2,7 @@
 
 import re
 
-from turnkeeper.v1 import events_pb2 as ev
-
+from ..events import kinds as ev
 from . import ids
 from .rows import Dispatch
 from .state import State

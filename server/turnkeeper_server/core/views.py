@@ -6,10 +6,12 @@ from itertools import islice
 
 from msgspec.structs import asdict
 
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import types_pb2 as pb
 from turnkeeper.v1 import views_pb2
 
+from ..events import kinds as ev
+from ..events.messages import fields_of
+from ..events.packing import decode_work
 from . import claims, inheritance, limits, rows, sizes, steering, traces
 from .refusals import listed, quoted
 from .rows import COMPLETED, FAILED, PENDING, WAITING, BodyRef, Dispatch
@@ -70,7 +72,7 @@ def provenance(out: pb.Provenance, d: Dispatch) -> None:
         out.declared_channel, out.declared_tool = d.declared_channel, d.declared_tool
 
 
-def outcome_provenance(out: pb.Provenance, d: Dispatch) -> None:
+def outcome_provenance(out: pb.Provenance | ev.Provenance, d: Dispatch) -> None:
     """Where an outcome comes from: the same whether it is returned, joined or put in an inbox."""
     out.kind = pb.ORIGIN_CHILD_RESULT if d.child else pb.ORIGIN_REPLY
     out.source_agent, out.source_session, out.source_run = d.agent, d.session, d.run.id if d.run else ""
@@ -86,6 +88,10 @@ def message(state: State, ticket: Ticket, out: pb.Message, d: Dispatch) -> None:
         out.labels.update(d.labels)
     if d.outcome_state:
         out.outcome_state = d.outcome_state
+
+
+def work(d: Dispatch) -> pb.Work:
+    return pb.Work(**fields_of(decode_work(d.work)))
 
 
 def effect(out: pb.Effect, row: rows.Effect) -> None:
@@ -278,7 +284,7 @@ def dispatch(state: State, ticket: Ticket, out: views_pb2.Dispatch, d: Dispatch)
     receipt(state, ticket, out.receipt, d)
     message(state, ticket, out.message, d)
     run_status(state, ticket, out.run, d)
-    out.work.MergeFromString(d.work)
+    out.work.CopyFrom(work(d))
     out.child, out.entered, out.host, out.trace_id = d.child, bool(d.lease), d.host, d.trace_id
     out.notices.extend(map(notice, d.notices))
 

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from google.protobuf.message import Message
 
 from turnkeeper.v1 import admin_pb2
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import keeper_pb2 as api
 from turnkeeper.v1 import types_pb2 as pb
 
+from ..events import kinds as ev
 from . import credentials, limits, lookup, outcomes, subscriptions, views
 from .refusals import Refusal, invalid
 from .rows import CANCELLED, COMPLETED, PENDING, Dispatch

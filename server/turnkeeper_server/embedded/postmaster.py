@@ -24,11 +24,12 @@ SETTINGS = {
     "synchronous_commit": "on",
     "full_page_writes": "on",
     "wal_sync_method": "fsync_writethrough" if sys.platform == "darwin" else "fdatasync",
-    # A busy log: hot pages stay in memory, and checkpoints are rare but keep recovery short.
-    "shared_buffers": "256MB",
+    # A log is written once, so memory that keeps more than its newest pages is filled to no purpose.
+    "shared_buffers": "32MB",
     "wal_buffers": "16MB",
     # Filling each new log segment with zeros first would hold up one commit for tens of milliseconds.
     "wal_init_zero": "off",
+    # Checkpoints are rare, but keep recovery short.
     "max_wal_size": "1GB",
     "checkpoint_timeout": "15min",
     "autovacuum_naptime": "15s",

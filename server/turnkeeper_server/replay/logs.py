@@ -5,12 +5,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from google.protobuf.message import DecodeError
+import msgspec
 
 from turnkeeper import exports
-from turnkeeper.v1 import events_pb2 as ev
+from turnkeeper.v1.forensics_pb2 import ExportResponse
 
 from ..core import topics
+from ..events import kinds as ev
+from ..events import packing
+from ..events.messages import from_message
 from ..store import direct, log
 from .scratch import scratch_database
 
@@ -27,9 +30,7 @@ def missing(first: int, last: int) -> Difference:
 
 
 def inapplicable(event: ev.Event) -> Difference:
-    if (kind := event.WhichOneof("kind")) is None:
-        return Difference(f"Event {event.position} is of a kind that needs a later Turnkeeper.")
-    return Difference(f"Event {event.position} ({kind}) does not follow from the events before it.")
+    return Difference(f"Event {event.position} ({event.KIND}) does not follow from the events before it.")
 
 
 class Log(ABC):
@@ -50,8 +51,10 @@ class Log(ABC):
             return
         for last, data in self._rows(after):
             try:
-                events = list(ev.Events.FromString(data).events)
-            except (DecodeError, UnicodeDecodeError):
+                events = packing.decode(data)
+            except packing.UnknownEvent as unknown:
+                raise Difference(str(unknown)) from None
+            except (msgspec.DecodeError, UnicodeDecodeError):
                 raise Difference(f"The events that end at position {last} cannot be read.") from None
             if events and events[0].position <= after:
                 events = [event for event in events if event.position > after]
@@ -71,7 +74,7 @@ class Log(ABC):
         return next(self.rows(position - 1, position))[0].at
 
     def events_of(self, dispatch: str, before: int) -> list[ev.Event]:
-        rows = (ev.Events.FromString(data).events for data in self._rows_on(topics.cohort(dispatch)))
+        rows = map(packing.decode, self._rows_on(topics.cohort(dispatch)))
         return [e for row in rows for e in row if e.dispatch == dispatch and e.position < before]
 
 
@@ -89,6 +92,17 @@ class StoredLog(Log):
         return self.tables.event_rows_on(topic)
 
 
+def _check(path: Path, page: ExportResponse) -> None:
+    size = page.ByteSize()
+    page.DiscardUnknownFields()
+    if page.ByteSize() != size:
+        raise exports.BadExport(f"{path} needs a later Turnkeeper.")
+    with_bodies = {e.position for e in page.events if e.HasField("body_size") and e.position <= page.head}
+    storable = all(e.HasField("kind") and not e.admitted.work.HasField("body") for e in page.events)
+    if not (storable and _TAG.fullmatch(page.tag) and page.head >= 0 and with_bodies.issuperset(page.bodies)):
+        raise exports.BadExport(f"{path} has a page that no server gave. Make a new export.")
+
+
 class ExportedLog(Log):
     """Reads the whole file first, so that damage shows before anything is done. Bodies stay in the file."""
 
@@ -100,12 +114,8 @@ class ExportedLog(Log):
         )
         for page in exports.read(path):
             self.name, self.tag, self._head = page.namespace, page.tag, page.head
-            with_bodies = {
-                e.position for e in page.events if e.HasField("body_size") and e.position <= page.head
-            }
-            if not (_TAG.fullmatch(page.tag) and page.head >= 0 and with_bodies.issuperset(page.bodies)):
-                raise exports.BadExport(f"{path} has a page that no server gave. Make a new export.")
-            for last, data, filed in log.pack(page.events):
+            _check(path, page)
+            for last, data, filed in log.pack(list(map(from_message, page.events))):
                 copy.execute("insert or replace into events values (?, ?)", (last, data))
                 copy.executemany("insert or ignore into topics values (?, ?)", [(t, last) for t in filed])
 

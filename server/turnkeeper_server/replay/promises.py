@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import types_pb2 as pb
 
+from ..events import kinds as ev
 from .logs import Difference
 from .scratch import Spilled
 
@@ -47,7 +47,7 @@ class Promises:
 
     def __init__(self) -> None:
         self._event = ev.Event()
-        self._judges: dict[str | None, Callable[[Any], None]] = {
+        self._judges: dict[str, Callable[[Any], None]] = {
             name.removeprefix("_on_"): getattr(self, name) for name in dir(self) if name.startswith("_on_")
         }
         self._unfinished: dict[str, _Dispatch] = {}
@@ -77,9 +77,8 @@ class Promises:
             former, self._event = self._event, event
             grows = event.serial > former.serial and event.serial >= event.at
             self._require(grows, LOG_IS_TRUTH, "its serial goes back, so an id or a fence could repeat")
-            kind = event.WhichOneof("kind")
-            if judge := self._judges.get(kind):
-                judge(getattr(event, str(kind)))
+            if judge := self._judges.get(event.KIND):
+                judge(event)
 
     def conclude(self) -> None:
         """For the end of a commit, by which all consequences have been drawn."""
@@ -95,7 +94,7 @@ class Promises:
     def _require(self, holds: object, promise: str, problem: str, *names: object) -> None:
         if not holds:
             event = self._event
-            where = f"At event {event.position} ({event.WhichOneof('kind')}), "
+            where = f"At event {event.position} ({event.KIND}), "
             raise _broken(promise, where + problem.format(*names))
 
     def _require_good(self, run: str) -> _Run:
@@ -110,13 +109,12 @@ class Promises:
 
     def _on_policy_set(self, changed: ev.PolicySet) -> None:
         self._max_live.pop((changed.agent, changed.operator), None)
-        if changed.policy.HasField("max_live"):
+        if changed.policy.max_live is not None:
             self._max_live[changed.agent, changed.operator] = changed.policy.max_live
 
     def _on_admitted(self, admitted: ev.Admitted) -> None:
-        event, work, stamp = self._event, admitted.work, admitted.provenance
-        id = event.dispatch
-        self._require(id == f"d_{event.serial:013x}", LOG_IS_TRUTH, "{} is not a new id", id)
+        id, work, stamp = admitted.dispatch, admitted.work, admitted.provenance
+        self._require(id == f"d_{admitted.serial:013x}", LOG_IS_TRUTH, "{} is not a new id", id)
         self._check_origin(stamp, of_outcome=bool(admitted.outcome_state))
         if key := work.key:
             first = self._keys.setdefault((work.agent, key), id)
@@ -124,13 +122,13 @@ class Promises:
                 first == id, NO_BLIND_REPEAT, "{} takes the key {!r} of unfinished {}", id, key, first
             )
         if request := admitted.request:
-            if (earlier := self._requests.get(request)) and event.at - earlier[1] < _DAY:
+            if (earlier := self._requests.get(request)) and admitted.at - earlier[1] < _DAY:
                 made = self._finished.get(earlier[0])
                 withdrew = made and made.entered and made.state == pb.DISPATCH_STATE_CANCELLED
                 self._require(
                     withdrew, NO_BLIND_REPEAT, "{} repeats the request that made {}", id, earlier[0]
                 )
-            self._requests[request] = (id, event.at)
+            self._requests[request] = (id, admitted.at)
         self._unfinished[id] = _Dispatch(
             work.agent, admitted.session, key, stamp.root or id, stamp.key_name, bool(admitted.lease)
         )
@@ -138,7 +136,7 @@ class Promises:
     def _on_folded(self, folded: ev.Folded) -> None:
         self._check_origin(folded.provenance, of_outcome=False)
 
-    def _check_origin(self, stamp: pb.Provenance, of_outcome: bool) -> None:
+    def _check_origin(self, stamp: ev.Provenance, of_outcome: bool) -> None:
         self._require(stamp.kind, ORIGIN_SURVIVES, "a message has no origin")
         if not (stamp.cause or stamp.source_run or of_outcome):
             return
@@ -161,7 +159,7 @@ class Promises:
         self._live_runs[d.agent] += 1
         within = self._live_runs[d.agent] <= limit
         self._require(within, ONE_LIVE_RUN, "{} is past max_live {} of {!r}", run, limit, d.agent)
-        self._runs[run] = _Run(self._event.dispatch, d)
+        self._runs[run] = _Run(started.dispatch, d)
 
     def _on_run_stopped(self, stopped: ev.RunStopped) -> None:
         self._stopped.add(stopped.run)
@@ -181,7 +179,7 @@ class Promises:
             self._adrift.add(dispatch)
 
     def _on_finished(self, finished: ev.Finished) -> None:
-        id, d = self._event.dispatch, self._own_dispatch("{} gets a second outcome")
+        id, d = finished.dispatch, self._own_dispatch("{} gets a second outcome")
         run = self._run_of_session.get(d.session)
         goes_on = run and self._runs[run].dispatch == id and run not in self._stopped
         self._require(not goes_on, STALE_RUNS, "{} ends, and the token of {} stays good", id, run)
@@ -191,7 +189,7 @@ class Promises:
         self._finished[id] = d._replace(state=finished.state)
 
     def _on_subscribed(self, subscribed: ev.Subscribed) -> None:
-        caller, callee = self._event.dispatch, subscribed.callee
+        caller, callee = subscribed.dispatch, subscribed.callee
         self._learnt[caller + callee] = False
         _mark(self._waits, caller, callee, subscribed.blocking)
         if subscribed.reply == pb.REPLY_NONE:
@@ -200,7 +198,7 @@ class Promises:
             _mark(self._owed, callee, caller, True)
 
     def _on_outcome_routed(self, routed: ev.OutcomeRouted) -> None:
-        caller, callee = self._event.dispatch, routed.callee
+        caller, callee = routed.dispatch, routed.callee
         if routed.route in (ev.ROUTE_READY, ev.ROUTE_INBOX):
             there = callee not in self._unfinished
             self._require(there, NOTHING_LOST, "{} is told that unfinished {} has ended", caller, callee)
@@ -219,7 +217,7 @@ class Promises:
 
     def _on_target_taken(self, taken: ev.TargetTaken) -> None:
         self._require_good(taken.run)
-        lenders = tuple(taken.lenders)
+        lenders = taken.lenders
         if hold := self._holds.get(taken.target):
             chain = (*hold.lenders, hold.run)
             lent = lenders == chain and self._is_waiting(hold.run)
@@ -227,7 +225,7 @@ class Promises:
             returned = chain == (*lenders, taken.run, *borrowers) and not self._runs.keys() & borrowers
             problem = "{} takes {!r} from {}"
             self._require(lent or returned, ONE_LIVE_RUN, problem, taken.run, taken.target, hold.run)
-        self._holds[taken.target] = _Hold(taken.run, self._event.serial, lenders)
+        self._holds[taken.target] = _Hold(taken.run, taken.serial, lenders)
 
     def _is_waiting(self, run: str) -> bool:
         return run in self._runs and bool(self._waits.get(self._runs[run].dispatch))

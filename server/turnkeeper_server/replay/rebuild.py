@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from itertools import islice
 
 from turnkeeper import TurnkeeperError, exports
-from turnkeeper.v1 import events_pb2 as ev
 
+from ..events import kinds as ev
+from ..events import packing
 from ..store import bodies, direct
-from ..store import log as stored_log
 from .logs import ExportedLog, StoredLog
 from .replica import Observer, Replica
 from .verify import Bodies
@@ -53,7 +53,7 @@ def restore(export: ExportedLog, connection: direct.Connection, name: str, progr
                 for events in export.rows(0, export.head()):
                     absent(events)
                     last = events[-1]
-                    yield last.position, ev.Events(events=events).SerializeToString()
+                    yield last.position, packing.encode(events)
 
             def body_rows() -> Iterator[tuple[int, bytes]]:
                 for page in exports.read(export.path):
@@ -65,12 +65,9 @@ def restore(export: ExportedLog, connection: direct.Connection, name: str, progr
             def erasure_rows() -> Iterator[tuple[int, bytes]]:
                 nonlocal last
                 positions = iter(absent)
-                while some := list(islice(positions, _ERASED_AT_ONCE)):
-                    erased = ev.Erased(bodies=some, by="restore")
-                    last = ev.Event(
-                        position=last.position + 1, at=last.at, serial=last.serial + 1, erased=erased
-                    )
-                    yield stored_log.pack([last])[0][:2]
+                while some := tuple(islice(positions, _ERASED_AT_ONCE)):
+                    last = ev.Erased(last.position + 1, last.at, last.serial + 1, bodies=some, by="restore")
+                    yield last.position, packing.encode([last])
 
             tables.load("events", event_rows())
             tables.load("bodies", body_rows())

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import forensics_pb2
 from turnkeeper.v1 import types_pb2 as pb
 
@@ -12,6 +11,7 @@ from ..core.evolve import evolve
 from ..core.rows import Effect
 from ..core.state import Caller, State, Ticket
 from ..core.tables import Cold
+from ..events import kinds as ev
 from ..store import log as stored_log
 from .logs import Log, inapplicable
 from .scratch import scratch_database
@@ -98,7 +98,7 @@ class Replica:
         for _, d in sorted(state.live.dispatches.items()):
             out = view.dispatches.add(child=d.child, entered=bool(d.lease), host=d.host, trace_id=d.trace_id)
             views.stages(out.receipt, d)
-            out.work.MergeFromString(d.work)
+            out.work.CopyFrom(views.work(d))
             views.message(state, ticket, out.message, d)
             views.run_status(state, ticket, out.run, d)
             if out.run.silent:

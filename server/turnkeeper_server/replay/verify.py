@@ -6,9 +6,8 @@ from typing import Any
 
 import msgspec
 
-from turnkeeper.v1 import events_pb2 as ev
-
 from ..core import ids
+from ..events import kinds as ev
 from .logs import Difference, Log, StoredLog
 from .promises import Promises
 from .replica import Observer, Replica
@@ -22,10 +21,10 @@ class Bodies(Positions):
 
     def __call__(self, events: list[ev.Event]) -> None:
         for event in events:
-            if event.HasField("body_size"):
+            if event.body_size is not None:
                 self.add(event.position)
-            elif event.HasField("erased"):
-                for position in event.erased.bodies:
+            elif isinstance(event, ev.Erased):
+                for position in event.bodies:
                     self.discard(position)
 
 

@@ -1,11 +1,12 @@
 """The one write: events, bodies, changed rows and the head, in one transaction."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from itertools import count
 
 from ..core import limits
 from ..core.tables import StoredRows
+from ..events import kinds as ev
 from . import bodies, log
 from .arrays import Array, bigints, booleans, byteas, texts
 from .database import Database
@@ -17,7 +18,7 @@ update turnkeeper.namespaces set position = $4::bigint, serial = $5::bigint wher
 returning id, {DURABLE} as durable"""
 # What a commit may insert: into which table and columns, and what to do about a row that is there.
 _INSERTS = {
-    "events": ("events", ("last", "data"), ""),
+    "events": ("events", ("last", "packed"), ""),
     "bodies": ("bodies", ("last", "data"), ""),
     "topics": ("topics", ("last", "topic"), ""),
     "new_rows": ("projections", ("key", "open", "data"), ""),
@@ -65,17 +66,17 @@ class Commit:
         namespace: int,
         epoch: int,
         position: int,
-        events: log.Packer,
+        events: Sequence[ev.Event],
         new_bodies: Mapping[int, limits.Body],
         changes: tuple[StoredRows, StoredRows],
     ) -> None:
         """`position` is that of the last event."""
-        self.position, self.has_events = position, events.count > 0
+        self.position, self.has_events = position, bool(events)
         self._sql = _CHECK
-        self._values: list[object] = [namespace, epoch, position - events.count]
+        self._values: list[object] = [namespace, epoch, position - len(events)]
         if not self.has_events:
             return
-        lasts, data, filed = zip(*events.rows(), strict=True)
+        lasts, data, filed = zip(*log.pack(events), strict=True)
         inserts: dict[str, tuple[Array, ...]] = {"events": (bigints(lasts), byteas(data))}
         if new_bodies:
             ends, packed = zip(*bodies.pack(new_bodies), strict=True)
@@ -87,7 +88,7 @@ class Commit:
             if rows.keys:
                 inserts[name] = texts(rows.keys), booleans(rows.open), byteas(rows.data)
         self._sql = _statement(tuple(inserts))
-        self._values += (position, events.serial)
+        self._values += (position, events[-1].serial)
         for columns in inserts.values():
             self._values += columns
 

@@ -17,10 +17,10 @@ Connection = psycopg.Connection[TupleRow]
 _FEWEST_ROWS, _MOST_ROWS = 8, 512
 
 _ROWS = """
-select last, data from turnkeeper.events where namespace = %s and last > %s order by last limit %s"""
+select last, packed from turnkeeper.events where namespace = %s and last > %s order by last limit %s"""
 _FILED = """
-select e.data from turnkeeper.topics t cross join lateral (
-    select data from turnkeeper.events where namespace = t.namespace and last = t.last limit 1
+select e.packed from turnkeeper.topics t cross join lateral (
+    select packed from turnkeeper.events where namespace = t.namespace and last = t.last limit 1
 ) e where t.namespace = %s and t.topic = %s order by t.last"""
 # The same as the migrations make, for when someone has dropped them.
 _PROJECTION_TABLES = {
@@ -29,12 +29,16 @@ _PROJECTION_TABLES = {
             namespace integer not null, open boolean not null, key text collate "C" not null,
             data bytea not null, primary key (namespace, key)
         ) with (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 100000);
-        create index open_projections on turnkeeper.projections (namespace, key) where open""",
+        create index open_projections on turnkeeper.projections (namespace, key) where open;
+        alter table turnkeeper.projections alter namespace set statistics 5, alter open set statistics 5,
+            alter key set statistics 5, alter data set statistics 0""",
     "topics": """
         create table turnkeeper.topics (
             namespace integer not null, last bigint not null, topic text collate "C" not null,
             primary key (namespace, topic, last)
-        )""",
+        );
+        alter table turnkeeper.topics
+            alter namespace set statistics 5, alter last set statistics 5, alter topic set statistics 5""",
     "names": """
         create table turnkeeper.names (
             namespace integer not null, ids boolean not null, after bigint not null, last bigint not null,
@@ -43,7 +47,7 @@ _PROJECTION_TABLES = {
         alter table turnkeeper.names alter column text set storage external""",
 }
 _COLUMNS = {
-    "events": {"last": "int8", "data": "bytea"},
+    "events": {"last": "int8", "packed": "bytea"},
     "bodies": {"last": "int8", "data": "bytea"},
     "projections": {"key": "text", "open": "bool", "data": "bytea"},
     "topics": {"topic": "text", "last": "int8"},

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from turnkeeper.v1 import events_pb2 as ev
-
+from ..events import kinds as ev
+from ..events import packing
 from . import bodies
 from .arrays import bigints, byteas
 from .database import Database
@@ -23,7 +23,7 @@ select distinct on (b.last) b.last, {SHARED_DATA} from unnest($2) asked cross jo
     order by last limit 1
 ) b"""
 _EVENTS = """
-select data from turnkeeper.events where namespace = $1::integer and last = any(array(
+select packed from turnkeeper.events where namespace = $1::integer and last = any(array(
     select (select min(last) from turnkeeper.events where namespace = $1::integer and last >= asked)
     from unnest($2) asked
 )) order by last"""
@@ -45,7 +45,7 @@ async def stored_after(database: Database, namespace: int, after: int) -> tuple[
 async def events_at(database: Database, namespace: int, positions: Collection[int]) -> list[ev.Event]:
     wanted = set(positions)
     rows = await database.query(_EVENTS, namespace, bigints(list(wanted)), prepare=False)
-    return [e for (data,) in rows for e in ev.Events.FromString(data).events if e.position in wanted]
+    return [e for (data,) in rows for e in packing.decode(data) if e.position in wanted]
 
 
 async def stored_among(database: Database, namespace: int, positions: Collection[int]) -> set[int]:

@@ -4,6 +4,7 @@ Each lookup is a lateral probe of the index, so that no plan can come to scan th
 """
 
 from ..core.tables import Tables
+from ..events import kinds as ev
 from . import log
 from .arrays import texts
 from .database import Database
@@ -53,7 +54,7 @@ async def are_missing(database: Database, namespace: int) -> bool:
     """Whether the log has made rows, and none is stored. All work begins with an agent's policy."""
     if await database.query(_ANY, namespace, prepare=False):
         return False
-    return any(event.HasField("policy_set") for event in await log.events(database, namespace, 1_000))
+    return any(isinstance(event, ev.PolicySet) for event in await log.events(database, namespace, 1_000))
 
 
 async def _parts(

@@ -7,7 +7,7 @@ import psycopg
 from .primary import parameters
 
 # The newest migration. Knowing it here spares an ordinary start the import of Alembic.
-REVISION = "0002"
+REVISION = "0003"
 OLDEST_POSTGRES = 15
 
 MIGRATIONS = Path(__file__).parent.parent / "migrations"
@@ -31,7 +31,7 @@ def migrate(url: str) -> None:
             )
         if _revision(connection) == REVISION:
             return
-    _upgrade(url)
+    upgrade(url)
 
 
 def _revision(connection: psycopg.Connection) -> str:
@@ -46,7 +46,7 @@ def _revision(connection: psycopg.Connection) -> str:
     return str(revision)
 
 
-def _upgrade(url: str) -> None:
+def upgrade(url: str, revision: str = REVISION) -> None:
     import sqlalchemy
     from alembic import command
     from alembic.config import Config
@@ -65,6 +65,6 @@ def _upgrade(url: str) -> None:
                 connection.exec_driver_sql("create schema turnkeeper")
             config = Config(attributes={"connection": connection})
             config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-            command.upgrade(config, "head")
+            command.upgrade(config, revision)
     except sqlalchemy.exc.DBAPIError as error:
         raise error.orig or error from None

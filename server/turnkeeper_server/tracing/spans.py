@@ -5,14 +5,15 @@ A span's id is the serial of the event that began it. Only events go in, so no b
 
 from collections.abc import Callable, Iterable
 from hashlib import sha256
+from typing import Any
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import types_pb2 as pb
 
 from ..core import ids
+from ..events import kinds as ev
 from ..replay.logs import inapplicable
 from ..why.words import LOST, effect_key, word
 from . import conventions as names
@@ -34,7 +35,7 @@ class Tracer:
         for key, value in (*resource, (names.NAMESPACE, namespace)):
             resource_spans.resource.attributes.add(key=key).value.string_value = value
         resource_spans.scope_spans.add().scope.name = "turnkeeper"
-        self._makers: dict[str | None, Callable[[Subject, ev.Event], object]] = {
+        self._makers: dict[str, Callable[[Subject, Any], object]] = {
             name.removeprefix("_on_"): getattr(self, name) for name in dir(self) if name.startswith("_on_")
         }
         self._begin_request()
@@ -60,22 +61,21 @@ class Tracer:
                 raise inapplicable(event) from error
 
     def _trace(self, event: ev.Event) -> None:
-        kind = event.WhichOneof("kind")
-        make, evolve = self._makers.get(kind), EVOLVE.get(kind)
-        if kind == "admitted":
+        make, evolve = self._makers.get(event.KIND), EVOLVE.get(type(event))
+        if isinstance(event, ev.Admitted):
             self._send(self._subjects.admit(event), event)
-        elif kind == "refused":
+        elif isinstance(event, ev.Refused):
             self._refusal(event)
-        elif kind == "noted":
+        elif isinstance(event, ev.Noted):
             self._note(event)
-        elif kind == "finished" and event.finished.state == pb.DISPATCH_STATE_COMPLETED:
+        elif isinstance(event, ev.Finished) and event.state == pb.DISPATCH_STATE_COMPLETED:
             pass  # Its run's span says so.
         elif (make or evolve) and (subject := self._subjects.of(event.dispatch, event.position)):
             if make:
                 make(subject, event)
             if evolve:
                 evolve(subject, event)
-            if kind == "run_started":
+            if isinstance(event, ev.RunStarted):
                 self._start(subject, event)
 
     def _add(
@@ -117,9 +117,8 @@ class Tracer:
         if place:
             span.links.add(trace_id=place[1], span_id=place[2])
 
-    def _send(self, subject: Subject, event: ev.Event) -> None:
-        admitted, at = event.admitted, event.at
-        stamp = admitted.provenance
+    def _send(self, subject: Subject, event: ev.Admitted) -> None:
+        at, stamp = event.at, event.provenance
         facts = subject.attributes + subject.labels
         facts += repeated(
             (names.MESSAGING_SYSTEM, "turnkeeper"),
@@ -127,10 +126,10 @@ class Tracer:
             (names.DESTINATION, subject.agent),
             (names.ORIGIN, word(pb.Origin, stamp.kind)),
             (names.SENDER, stamp.source_agent or stamp.key_name),
-            (names.OUTCOME, "parked" if admitted.parked else ""),
+            (names.OUTCOME, "parked" if event.parked else ""),
         )
-        verb = "enter" if admitted.lease else "spawn" if admitted.child else "send"
-        parent = bytes.fromhex(admitted.parent_span)
+        verb = "enter" if event.lease else "spawn" if event.child else "send"
+        parent = bytes.fromhex(event.parent_span)
         span = self._add(f"{verb} {subject.agent}", subject.trace, event.serial, parent, at, at, facts)
         span.kind = Span.SPAN_KIND_PRODUCER
         if stamp.cause and (cause := self._place_of(stamp.source_run or stamp.cause, event)):
@@ -139,9 +138,9 @@ class Tracer:
             elif cause[2] != parent:
                 span.links.add(trace_id=cause[1], span_id=cause[2])
 
-    def _start(self, subject: Subject, event: ev.Event) -> None:
+    def _start(self, subject: Subject, event: ev.RunStarted) -> None:
         """A span is sent only when it has ended, so this one shows the run meanwhile."""
-        self._of_run("start", subject, event.run_started.run, event.serial | _MARKER, event.at, b"")
+        self._of_run("start", subject, event.run, event.serial | _MARKER, event.at, b"")
 
     def _of_run(self, verb: str, subject: Subject, id: str, serial: int, ended: int, facts: bytes) -> Span:
         run = subject.runs[id]
@@ -153,10 +152,9 @@ class Tracer:
             span.links.add(trace_id=subject.trace, span_id=subject.span)
         return span
 
-    def _on_run_ended(self, subject: Subject, event: ev.Event) -> None:
-        ended = event.run_ended
-        id, end = ended.run, ended.end
-        outcome = "waiting" if ended.next == pb.DISPATCH_STATE_WAITING else word(pb.RunEnd, end)
+    def _on_run_ended(self, subject: Subject, event: ev.RunEnded) -> None:
+        id, end = event.run, event.end
+        outcome = "waiting" if event.next == pb.DISPATCH_STATE_WAITING else word(pb.RunEnd, end)
         facts = repeated(
             (names.OPERATION, names.INVOKE_AGENT),
             (names.MESSAGING_SYSTEM, "turnkeeper"),
@@ -174,9 +172,8 @@ class Tracer:
         elif end == pb.RUN_END_FAILED:
             _fail(span, "run_failed", f"Run {id} of {subject.agent!r} reported an error.")
 
-    def _on_effect_ended(self, subject: Subject, event: ev.Event) -> None:
-        ended = event.effect_ended
-        id, state = ended.effect, ended.state
+    def _on_effect_ended(self, subject: Subject, event: ev.EffectEnded) -> None:
+        id, state = event.effect, event.state
         effect = subject.effects[id]
         key, run, target = effect_key(id), effect.run, effect.target
         place = subject.runs[run]
@@ -185,7 +182,7 @@ class Tracer:
         if target:
             facts += attributes((names.TARGET, target), (names.FENCE, str(effect.fence)))
         if effect.is_unknown:
-            span = self._mark(f"resolve {key}", subject, event, run, facts + attributes((names.BY, ended.by)))
+            span = self._mark(f"resolve {key}", subject, event, run, facts + attributes((names.BY, event.by)))
             span.links.add(trace_id=place.trace, span_id=effect.serial.to_bytes(8))
             return
         facts = subject.attributes + subject.labels + place.attributes + _EXECUTES + facts
@@ -203,112 +200,103 @@ class Tracer:
         elif state == pb.EFFECT_STATE_FAILED:
             _fail(span, "effect_failed", f"{key!r} did not happen.")
 
-    def _on_effect_reused(self, subject: Subject, event: ev.Event) -> None:
-        reused = event.effect_reused
-        key = effect_key(reused.effect)
+    def _on_effect_reused(self, subject: Subject, event: ev.EffectReused) -> None:
+        key = effect_key(event.effect)
         facts = attributes(
             (names.TOOL, key),
-            (names.TOOL_CALL, reused.effect),
-            (names.TARGET, reused.target),
-            (names.OUTCOME, word(pb.EffectState, reused.state)),
+            (names.TOOL_CALL, event.effect),
+            (names.TARGET, event.target),
+            (names.OUTCOME, word(pb.EffectState, event.state)),
         )
-        span = self._mark(f"withhold {key}", subject, event, reused.run, facts)
-        self._involve(span, ids.dispatch_of(reused.effect), event)
-        if reused.state == pb.EFFECT_STATE_UNKNOWN:
+        span = self._mark(f"withhold {key}", subject, event, event.run, facts)
+        self._involve(span, ids.dispatch_of(event.effect), event)
+        if event.state == pb.EFFECT_STATE_UNKNOWN:
             _fail(
                 span,
                 "effect_unknown",
-                f"Run {reused.run} may not repeat {reused.effect!r}, which is unknown.",
+                f"Run {event.run} may not repeat {event.effect!r}, which is unknown.",
             )
 
-    def _on_target_taken(self, subject: Subject, event: ev.Event) -> None:
-        taken = event.target_taken
-        facts = attributes((names.TARGET, taken.target), (names.FENCE, str(event.serial)))
-        self._mark(f"hold {taken.target}", subject, event, taken.run, facts)
+    def _on_target_taken(self, subject: Subject, event: ev.TargetTaken) -> None:
+        facts = attributes((names.TARGET, event.target), (names.FENCE, str(event.serial)))
+        self._mark(f"hold {event.target}", subject, event, event.run, facts)
 
-    def _on_finished(self, subject: Subject, event: ev.Event) -> None:
-        finished = event.finished
-        state = word(pb.DispatchState, finished.state)
-        facts = attributes((names.OUTCOME, state), (names.BY, finished.by))
+    def _on_finished(self, subject: Subject, event: ev.Finished) -> None:
+        state = word(pb.DispatchState, event.state)
+        facts = attributes((names.OUTCOME, state), (names.BY, event.by))
         span = self._mark(f"{state} {subject.agent}", subject, event, next(reversed(subject.runs), ""), facts)
-        if finished.state != pb.DISPATCH_STATE_CANCELLED:
-            _fail(span, state, finished.reason)
+        if event.state != pb.DISPATCH_STATE_CANCELLED:
+            _fail(span, state, event.reason)
 
-    def _on_folded(self, first: Subject, event: ev.Event) -> None:
+    def _on_folded(self, first: Subject, event: ev.Folded) -> None:
         """It is below the run that made the duplicate call, and otherwise below the first call."""
-        folded = event.folded
-        stamp = folded.provenance
+        stamp = event.provenance
         facts = attributes(
-            (names.OUTCOME, "same_" + word(pb.Fold, folded.rule)),
+            (names.OUTCOME, "same_" + word(pb.Fold, event.rule)),
             (names.SENDER, stamp.source_agent or stamp.key_name),
-            (names.COUNT, str(folded.count)),
+            (names.COUNT, str(event.count)),
         )
         span = self._mark(f"fold {first.agent}", first, event, "", facts)
         span.links.add(trace_id=first.trace, span_id=first.span)
         if caller := self._place_of(stamp.source_run, event):
             _, span.trace_id, span.parent_span_id = caller
 
-    def _on_outcome_routed(self, subject: Subject, event: ev.Event) -> None:
-        routed = event.outcome_routed
-        if routed.route == ev.ROUTE_DEADLOCK:
+    def _on_outcome_routed(self, subject: Subject, event: ev.OutcomeRouted) -> None:
+        if event.route == ev.ROUTE_DEADLOCK:
             span = self._mark("refuse deadlock", subject, event, next(reversed(subject.runs), ""))
-            self._involve(span, routed.callee, event)
-            _fail(span, "deadlock", routed.reason)
+            self._involve(span, event.callee, event)
+            _fail(span, "deadlock", event.reason)
 
-    def _on_consumed(self, subject: Subject, event: ev.Event) -> None:
-        if event.consumed.run not in subject.runs:
-            self._involve(self._mark(f"steer {subject.agent}", subject, event), event.consumed.run, event)
+    def _on_consumed(self, subject: Subject, event: ev.Consumed) -> None:
+        if event.run not in subject.runs:
+            self._involve(self._mark(f"steer {subject.agent}", subject, event), event.run, event)
 
-    def _on_requeued(self, subject: Subject, event: ev.Event) -> None:
+    def _on_requeued(self, subject: Subject, event: ev.Requeued) -> None:
         self._mark(f"requeue {subject.agent}", subject, event)
 
-    def _on_parked(self, subject: Subject, event: ev.Event) -> None:
+    def _on_parked(self, subject: Subject, event: ev.Parked) -> None:
         self._mark(f"park {subject.agent}", subject, event, "", attributes((names.OUTCOME, "parked")))
 
-    def _on_unheld(self, subject: Subject, event: ev.Event) -> None:
-        if event.unheld.what == pb.BLOCKER_KIND_PARKED:
-            self._mark(
-                f"release {subject.agent}", subject, event, "", attributes((names.BY, event.unheld.by))
-            )
+    def _on_unheld(self, subject: Subject, event: ev.Unheld) -> None:
+        if event.what == pb.BLOCKER_KIND_PARKED:
+            self._mark(f"release {subject.agent}", subject, event, "", attributes((names.BY, event.by)))
 
-    def _on_late_result(self, subject: Subject, event: ev.Event) -> None:
-        self._mark(f"late_result {subject.agent}", subject, event, event.late_result.run)
+    def _on_late_result(self, subject: Subject, event: ev.LateResult) -> None:
+        self._mark(f"late_result {subject.agent}", subject, event, event.run)
 
-    def _refusal(self, event: ev.Event) -> None:
-        refused = event.refused
-        reason = word(pb.Reason, refused.reason)
+    def _refusal(self, event: ev.Refused) -> None:
+        reason = word(pb.Reason, event.reason)
         name = f"refuse {reason}"
-        facts = attributes((names.TARGET, refused.target), (names.COUNT, str(refused.count)))
+        facts = attributes((names.TARGET, event.target), (names.COUNT, str(event.count)))
         if subject := self._subjects.of(event.dispatch, event.position):
-            span = self._mark(name, subject, event, refused.run, facts)
+            span = self._mark(name, subject, event, event.run, facts)
         else:
             facts += attributes(
-                (names.AGENT, refused.agent), (names.SENDER, refused.caller), (names.RUN, refused.run)
+                (names.AGENT, event.agent), (names.SENDER, event.caller), (names.RUN, event.run)
             )
             # Its caller has no trace that the log knows of, so it shows with the work that stood in its way.
-            if other := self._place_of(refused.other, event):
+            if other := self._place_of(event.other, event):
                 facts += other[0].labels
                 span = self._add(name, other[1], event.serial, other[2], event.at, event.at, facts)
             else:
                 span = self._alone(name, event, facts)
-        self._involve(span, refused.other, event)
-        _fail(span, reason, refused.message)
+        self._involve(span, event.other, event)
+        _fail(span, reason, event.message)
 
-    def _note(self, event: ev.Event) -> None:
-        noted = event.noted
-        facts = attributes((names.TARGET, noted.target), (names.COUNT, str(noted.count)))
-        facts += labels(noted.labels)
+    def _note(self, event: ev.Noted) -> None:
+        facts = attributes((names.TARGET, event.target), (names.COUNT, str(event.count)))
+        facts += labels(event.labels)
         if subject := self._subjects.of(event.dispatch, event.position):
-            span = self._mark(noted.what, subject, event, noted.run, facts)
+            span = self._mark(event.what, subject, event, event.run, facts)
             # A key may appear once, and the note's own label comes later.
             unique = {attribute.key: attribute.value.string_value for attribute in span.attributes}
             span.ClearField("attributes")
             span.MergeFromString(attributes(*unique.items()))
         else:
-            span = self._alone(noted.what, event, facts + attributes((names.SENDER, noted.key_name)))
-        if noted.refused:
-            who = f"run {noted.run}" if noted.run else f"a caller with the key {noted.key_name!r}"
-            where = f" on {noted.target!r}" if noted.target else ""
+            span = self._alone(event.what, event, facts + attributes((names.SENDER, event.key_name)))
+        if event.refused:
+            who = f"run {event.run}" if event.run else f"a caller with the key {event.key_name!r}"
+            where = f" on {event.target!r}" if event.target else ""
             _fail(span, "refused_by_gate", f"A gate refused {who}{where}.")
 
     def _alone(self, name: str, event: ev.Event, facts: bytes) -> Span:

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import Any
 
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import types_pb2 as pb
 
+from ..events import kinds as ev
 from . import conventions as names
 from .attributes import attributes, labels, repeated
 
@@ -61,51 +62,46 @@ class Subjects:
         subject = self._known.get(dispatch)
         if subject is None and dispatch:
             for event in self._recall(dispatch, position):
-                kind = event.WhichOneof("kind")
-                if kind == "admitted":
+                if isinstance(event, ev.Admitted):
                     subject = self.admit(event)
-                elif subject and kind in EVOLVE:
-                    EVOLVE[kind](subject, event)
+                elif subject and type(event) in EVOLVE:
+                    EVOLVE[type(event)](subject, event)
         return subject
 
-    def admit(self, event: ev.Event) -> Subject:
+    def admit(self, event: ev.Admitted) -> Subject:
         if len(self._known) >= _REMEMBERED:
             self._known = dict(islice(self._known.items(), _REMEMBERED // 2, None))
-        admitted, id = event.admitted, event.dispatch
-        work, trace = admitted.work, bytes.fromhex(admitted.trace_id)
+        id, work, trace = event.dispatch, event.work, bytes.fromhex(event.trace_id)
         agent, labelled = work.agent, labels(work.labels) if work.labels else b""
-        facts = repeated((names.AGENT, agent), (names.AGENT_ID, agent), (names.SESSION, admitted.session))
+        facts = repeated((names.AGENT, agent), (names.AGENT_ID, agent), (names.SESSION, event.session))
         facts += attributes((names.DISPATCH, id), (names.KEY, work.key))
         subject = self._known[id] = Subject(agent, trace, event.serial.to_bytes(8), facts, labelled, trace)
         return subject
 
 
-def _run_started(subject: Subject, event: ev.Event) -> None:
-    started = event.run_started
-    if trace := started.trace_id:
+def _run_started(subject: Subject, event: ev.RunStarted) -> None:
+    if trace := event.trace_id:
         subject.latest_trace = bytes.fromhex(trace)
-    run, worker = started.run, started.worker
+    run, worker = event.run, event.worker
     facts = attributes((names.RUN, run))
     facts += repeated((names.WORKER, worker), (names.ATTEMPT, str(len(subject.runs) + 1)))
     subject.runs[run] = Run(subject.latest_trace, event.serial.to_bytes(8), event.at, worker, facts)
 
 
-def _effect_begun(subject: Subject, event: ev.Event) -> None:
-    begun = event.effect_begun
-    subject.effects[begun.effect] = Effect(event.serial, event.at, begun.run, begun.target, begun.fence)
+def _effect_begun(subject: Subject, event: ev.EffectBegun) -> None:
+    subject.effects[event.effect] = Effect(event.serial, event.at, event.run, event.target, event.fence)
 
 
-def _effect_ended(subject: Subject, event: ev.Event) -> None:
-    ended = event.effect_ended
-    begun = subject.effects.pop(ended.effect, None)
-    if begun and ended.state == pb.EFFECT_STATE_UNKNOWN:
+def _effect_ended(subject: Subject, event: ev.EffectEnded) -> None:
+    begun = subject.effects.pop(event.effect, None)
+    if begun and event.state == pb.EFFECT_STATE_UNKNOWN:
         begun.is_unknown = True
-        subject.effects[ended.effect] = begun
+        subject.effects[event.effect] = begun
 
 
 # How each kind of event changes its subject.
-EVOLVE: dict[str | None, Callable[[Subject, ev.Event], None]] = {
-    "run_started": _run_started,
-    "effect_begun": _effect_begun,
-    "effect_ended": _effect_ended,
+EVOLVE: dict[type[ev.Event], Callable[[Subject, Any], None]] = {
+    ev.RunStarted: _run_started,
+    ev.EffectBegun: _effect_begun,
+    ev.EffectEnded: _effect_ended,
 }

@@ -3,10 +3,10 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import forensics_pb2 as api
 from turnkeeper.v1 import types_pb2 as pb
 
+from ..events import kinds as ev
 from ..store import log, names
 from ..store.database import Database
 from .words import effect_key
@@ -33,39 +33,35 @@ def folded(text: str) -> str:
 
 def names_in(events: Iterable[ev.Event]) -> Iterator[Mention]:
     for event in events:
-        kind = event.WhichOneof("kind")
-        if kind == "admitted":
-            admitted = event.admitted
-            work = admitted.work
+        if isinstance(event, ev.Admitted):
+            work = event.work
             yield api.MATCH_KIND_AGENT, work.agent, event
-            if key := work.key:
-                yield api.MATCH_KIND_KEY, key, event
+            if work.key:
+                yield api.MATCH_KIND_KEY, work.key, event
             if work.labels or work.targets or work.expect:
                 yield from ((api.MATCH_KIND_LABEL, f"{k}={v}", event) for k, v in work.labels.items())
                 yield from ((api.MATCH_KIND_TARGET, name, event) for name in (*work.targets, *work.expect))
-            if admitted.parent_span and not admitted.provenance.cause:
-                yield api.MATCH_KIND_TRACE, admitted.trace_id, event
-        elif kind == "effect_begun":
-            yield api.MATCH_KIND_EFFECT, effect_key(event.effect_begun.effect), event
-        elif kind in ("target_taken", "refused", "noted"):
-            detail = getattr(event, kind)
-            if detail.target:
-                yield api.MATCH_KIND_TARGET, detail.target, event
-            if kind == "noted":
-                yield from ((api.MATCH_KIND_LABEL, f"{k}={v}", event) for k, v in detail.labels.items())
-            elif kind == "refused" and detail.agent:
-                yield api.MATCH_KIND_AGENT, detail.agent, event
-        elif kind == "session_opened" and event.session_opened.kind == pb.SESSION_KIND_NAMED:
-            yield api.MATCH_KIND_SESSION, event.session_opened.name, event
+            if event.parent_span and not event.provenance.cause:
+                yield api.MATCH_KIND_TRACE, event.trace_id, event
+        elif isinstance(event, ev.EffectBegun):
+            yield api.MATCH_KIND_EFFECT, effect_key(event.effect), event
+        elif isinstance(event, (ev.TargetTaken, ev.Refused, ev.Noted)):
+            if event.target:
+                yield api.MATCH_KIND_TARGET, event.target, event
+            if isinstance(event, ev.Noted):
+                yield from ((api.MATCH_KIND_LABEL, f"{k}={v}", event) for k, v in event.labels.items())
+            elif isinstance(event, ev.Refused) and event.agent:
+                yield api.MATCH_KIND_AGENT, event.agent, event
+        elif isinstance(event, ev.SessionOpened) and event.kind == pb.SESSION_KIND_NAMED:
+            yield api.MATCH_KIND_SESSION, event.name, event
 
 
 def ids_in(events: Iterable[ev.Event]) -> Iterator[Mention]:
     for event in events:
-        kind = event.WhichOneof("kind")
-        if kind == "admitted":
+        if isinstance(event, ev.Admitted):
             yield api.MATCH_KIND_DISPATCH, event.dispatch, event
-        elif kind == "session_opened":
-            yield api.MATCH_KIND_SESSION, event.session_opened.session, event
+        elif isinstance(event, ev.SessionOpened):
+            yield api.MATCH_KIND_SESSION, event.session, event
 
 
 def _text(mentions: Iterable[Mention]) -> str:

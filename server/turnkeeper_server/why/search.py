@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import forensics_pb2 as api
 
 from ..core import ids, topics
 from ..core.evolve import Projection
+from ..events import kinds as ev
 from ..store import log, names, projections
 from ..store.database import Database
 from . import index
@@ -99,11 +99,11 @@ class Search:
         elif trace := _TRACE.fullmatch(id):
             # A trace of the server's own ends with the serial of an event at, or just before, its first.
             for event in await self._from_serial(int(trace[1][16:], 16), head, 1_000):
-                if trace[1] in (event.admitted.trace_id, event.run_started.trace_id):
+                if isinstance(event, ev.Admitted | ev.RunStarted) and event.trace_id == trace[1]:
                     self._add(api.MATCH_KIND_TRACE, trace[1]).events.insert(0, event)
         elif _FENCE.fullmatch(id):
             for event in await self._from_serial(int(id), head, 1):
-                if event.serial == int(id) and event.HasField("target_taken"):
+                if event.serial == int(id) and isinstance(event, ev.TargetTaken):
                     self._add(api.MATCH_KIND_FENCE, id).events.append(event)
 
     async def _from_serial(self, serial: int, head: int, count: int) -> list[ev.Event]:
@@ -164,8 +164,8 @@ class Search:
         if match.kind in _TOPICS:
             topic = _TOPICS[match.kind] + match.name
         elif match.kind == api.MATCH_KIND_SESSION:
-            opened = match.events[0].session_opened.session
-            topic = topics.session(opened or match.name)
+            newest = match.events[0]
+            topic = topics.session(newest.session if isinstance(newest, ev.SessionOpened) else match.name)
         else:
             return match.events
         most = 5 * self.limit

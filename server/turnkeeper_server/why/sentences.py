@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from turnkeeper.v1 import events_pb2 as ev
 from turnkeeper.v1 import forensics_pb2 as api
 from turnkeeper.v1 import types_pb2 as pb
 
 from ..core import ids
 from ..core.refusals import listed
 from ..core.tables import Tables
+from ..events import kinds as ev
 from .words import LOST, effect_key, name, word
 
 _FOLDS = {
@@ -48,19 +48,16 @@ class Narrator:
 
     def __init__(self, rows: Tables) -> None:
         self._rows = rows
-        self._event = ev.Event()
 
     def step(self, event: ev.Event) -> api.Step | None:
-        kind = event.WhichOneof("kind") or ""
-        tell: Callable[[Any], str] | None = getattr(self, "_of_" + kind, None)
-        self._event = event
-        if not (tell and (sentence := tell(detail := getattr(event, kind)))):
+        tell: Callable[[Any], str] | None = getattr(self, "_of_" + event.KIND, None)
+        if not (tell and (sentence := tell(event))):
             return None
-        step = api.Step(position=event.position, at=event.at, kind=kind, sentence=sentence)
+        step = api.Step(position=event.position, at=event.at, kind=event.KIND, sentence=sentence)
         step.trouble = _is_trouble(event)
         if d := self._rows.dispatches.get(event.dispatch):
             step.ids.update(dispatch=d.id, session=d.session, agent=d.agent)
-        step.ids.update({field: value for field in _ID_FIELDS if (value := getattr(detail, field, ""))})
+        step.ids.update({field: value for field in _ID_FIELDS if (value := getattr(event, field, ""))})
         return step
 
     def _who(self, id: str) -> str:
@@ -68,12 +65,8 @@ class Narrator:
         d = self._rows.dispatches.get(ids.dispatch_of(id))
         return f"{name(d.agent)} ({id})" if d else id
 
-    @property
-    def _dispatch(self) -> str:
-        return self._who(self._event.dispatch)
-
     def _of_admitted(self, admitted: ev.Admitted) -> str:
-        work, stamp, id = admitted.work, admitted.provenance, self._event.dispatch
+        work, stamp, id = admitted.work, admitted.provenance, admitted.dispatch
         agent, sender = name(work.agent), _sender(stamp)
         if admitted.outcome_state:
             verb = "announced through" if stamp.kind == pb.ORIGIN_ANNOUNCE else "put in the inbox of"
@@ -93,13 +86,14 @@ class Narrator:
 
     def _of_folded(self, folded: ev.Folded) -> str:
         call = _FOLDS.get(folded.rule, "repeated a call")
-        return (
-            f"{_sender(folded.provenance)} {call}, and was joined to {self._dispatch}.{_times(folded.count)}"
-        )
+        first = self._who(folded.dispatch)
+        return f"{_sender(folded.provenance)} {call}, and was joined to {first}.{_times(folded.count)}"
 
     def _of_outcome_routed(self, routed: ev.OutcomeRouted) -> str:
         sentence = _ROUTES.get(routed.route, "")
-        return sentence.format(caller=self._dispatch, callee=self._who(routed.callee), reason=routed.reason)
+        return sentence.format(
+            caller=self._who(routed.dispatch), callee=self._who(routed.callee), reason=routed.reason
+        )
 
     def _of_run_started(self, started: ev.RunStarted) -> str:
         handed = f", with the outcome of {listed(started.outcomes)}" if started.outcomes else ""
@@ -121,26 +115,26 @@ class Narrator:
     def _of_finished(self, finished: ev.Finished) -> str:
         state = word(pb.DispatchState, finished.state)
         was = "was " if finished.state == pb.DISPATCH_STATE_CANCELLED else ""
-        return f"{self._dispatch} {was}{state}. {finished.reason}".strip()
+        return f"{self._who(finished.dispatch)} {was}{state}. {finished.reason}".strip()
 
     def _of_late_result(self, late: ev.LateResult) -> str:
         return f"{self._who(late.run)} gave a result when it was no longer live. That changed nothing."
 
     def _of_offered(self, offered: ev.Offered) -> str:
-        return f"The message {self._event.dispatch} was offered to {self._who(offered.run)}."
+        return f"The message {offered.dispatch} was offered to {self._who(offered.run)}."
 
     def _of_consumed(self, consumed: ev.Consumed) -> str:
-        own = ids.dispatch_of(consumed.run) == self._event.dispatch
-        return "" if own else f"{self._who(consumed.run)} took in the message {self._event.dispatch}."
+        own = ids.dispatch_of(consumed.run) == consumed.dispatch
+        return "" if own else f"{self._who(consumed.run)} took in the message {consumed.dispatch}."
 
     def _of_requeued(self, requeued: ev.Requeued) -> str:
-        return f"The message {self._event.dispatch} was not acknowledged, and went back to the queue."
+        return f"The message {requeued.dispatch} was not acknowledged, and went back to the queue."
 
     def _of_parked(self, parked: ev.Parked) -> str:
-        return f"{self._dispatch} was parked, as its chain of messages passed the hop budget."
+        return f"{self._who(parked.dispatch)} was parked, as its chain of messages passed the hop budget."
 
     def _of_unheld(self, unheld: ev.Unheld) -> str:
-        return _UNHELD.get(unheld.what, "").format(dispatch=self._dispatch, by=name(unheld.by))
+        return _UNHELD.get(unheld.what, "").format(dispatch=self._who(unheld.dispatch), by=name(unheld.by))
 
     def _of_effect_begun(self, begun: ev.EffectBegun) -> str:
         where = f" on {name(begun.target)}" if begun.target else ""
@@ -148,11 +142,11 @@ class Narrator:
         return f"{self._who(begun.run)} began the effect {_key(begun.effect)}{where}{again}."
 
     def _of_effect_ended(self, ended: ev.EffectEnded) -> str:
-        effect = f"The effect {_key(ended.effect)} of {self._dispatch}"
+        effect = f"The effect {_key(ended.effect)} of {self._who(ended.dispatch)}"
         if ended.state == pb.EFFECT_STATE_UNKNOWN:
             how = "its run could not tell" if ended.by else "its run ended with it open"
             return f"{effect} may or may not have happened: {how}."
-        said = "" if ids.dispatch_of(ended.by) == self._event.dispatch else f", said {name(ended.by)}"
+        said = "" if ids.dispatch_of(ended.by) == ended.dispatch else f", said {name(ended.by)}"
         return f"{effect} {word(pb.EffectState, ended.state)}{said}."
 
     def _of_effect_reused(self, reused: ev.EffectReused) -> str:
@@ -162,7 +156,7 @@ class Narrator:
     def _of_target_taken(self, taken: ev.TargetTaken) -> str:
         before = f"{name(taken.previous_agent)} ({taken.previous_run})"
         former = f", lent by {before}" if taken.lenders else f", after {before}" * bool(taken.previous_run)
-        return f"{self._who(taken.run)} took {name(taken.target)} with fence {self._event.serial}{former}."
+        return f"{self._who(taken.run)} took {name(taken.target)} with fence {taken.serial}{former}."
 
     def _of_target_released(self, released: ev.TargetReleased) -> str:
         return f"{name(released.target)} was free again."
@@ -174,7 +168,7 @@ class Narrator:
         )
 
     def _of_noticed(self, noticed: ev.Noticed) -> str:
-        return f"{self._dispatch} was told of the collision on {name(noticed.notice.target)}."
+        return f"{self._who(noticed.dispatch)} was told of the collision on {name(noticed.notice.target)}."
 
     def _of_noted(self, noted: ev.Noted) -> str:
         who = (
@@ -194,7 +188,7 @@ class Narrator:
         return f"{name(closed.by)} closed the session {closed.session}."
 
 
-def _sender(stamp: pb.Provenance) -> str:
+def _sender(stamp: ev.Provenance) -> str:
     if stamp.source_run:
         return f"{name(stamp.source_agent)} ({stamp.source_run})"
     who = "A person" if stamp.kind == pb.ORIGIN_USER else "A program"
@@ -219,13 +213,15 @@ def _times(count: int) -> str:
 
 
 def _is_trouble(event: ev.Event) -> bool:
-    return (
-        event.HasField("refused")
-        or event.HasField("parked")
-        or event.admitted.parked
-        or event.noted.refused
-        or event.outcome_routed.route == ev.ROUTE_DEADLOCK
-        or event.run_ended.end in (pb.RUN_END_FAILED, *LOST)
-        or event.finished.state in (pb.DISPATCH_STATE_STALLED, pb.DISPATCH_STATE_FAILED)
-        or pb.EFFECT_STATE_UNKNOWN in (event.effect_ended.state, event.effect_reused.state)
-    )
+    match event:
+        case ev.Refused() | ev.Parked() | ev.Admitted(parked=True) | ev.Noted(refused=True):
+            return True
+        case ev.OutcomeRouted():
+            return event.route == ev.ROUTE_DEADLOCK
+        case ev.RunEnded():
+            return event.end in (pb.RUN_END_FAILED, *LOST)
+        case ev.Finished():
+            return event.state in (pb.DISPATCH_STATE_STALLED, pb.DISPATCH_STATE_FAILED)
+        case ev.EffectEnded() | ev.EffectReused():
+            return event.state == pb.EFFECT_STATE_UNKNOWN
+    return False

@@ -3,10 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from turnkeeper.v1 import events_pb2 as ev
-
 from ..core import ids, topics
 from ..core.rows import Dispatch
+from ..events import kinds as ev
 from ..store import log
 from .search import Match, Search
 
@@ -28,7 +27,7 @@ async def gather(search: Search, matches: list[Match], open_work: list[str]) -> 
     leads = [event for match in matches for event in await search.leads(match)]
     leads.sort(key=lambda event: -event.position)
     # The opening of a session is filed under the dispatch that caused it, which is not the subject.
-    named = (event.dispatch for event in leads if not event.HasField("session_opened"))
+    named = (event.dispatch for event in leads if not isinstance(event, ev.SessionOpened))
     wanted = _distinct([*(id for match in matches for id in match.dispatches), *open_work, *named])
     search.cut_short |= len(wanted) > search.limit
     members = await _rows(search, wanted[: search.limit])
@@ -43,7 +42,7 @@ async def gather(search: Search, matches: list[Match], open_work: list[str]) -> 
 
     own = {d.id for d in members}
     events = await _events_of(search, own)
-    events += [event for event in leads if not event.dispatch or event.HasField("session_opened")]
+    events += [event for event in leads if not event.dispatch or isinstance(event, ev.SessionOpened)]
     if events:
         events += await _refusals_for(search, members, events)
     background = await _causes(search, members, {party for event in events for party in parties(event)})
@@ -56,8 +55,17 @@ async def gather(search: Search, matches: list[Match], open_work: list[str]) -> 
 
 def parties(event: ev.Event) -> list[str]:
     """The dispatches that an event's sentence may name."""
-    others = (event.refused.other, event.outcome_routed.callee, event.consumed.run, event.offered.run)
-    return [id for id in map(ids.dispatch_of, (event.dispatch, *others)) if ids.is_dispatch(id)]
+    match event:
+        case (
+            ev.Refused(other=other)
+            | ev.OutcomeRouted(callee=other)
+            | ev.Consumed(run=other)
+            | ev.Offered(run=other)
+        ):
+            named = [event.dispatch, other]
+        case _:
+            named = [event.dispatch]
+    return [id for id in map(ids.dispatch_of, named) if ids.is_dispatch(id)]
 
 
 def _distinct(dispatches: Iterable[str]) -> list[str]:
@@ -92,7 +100,9 @@ async def _refusals_for(search: Search, members: list[Dispatch], events: list[ev
     before = log.END if any(d.is_open() for d in members) else max(positions)
     own = {d.id for d in members}
     refusals = await search.on_topic(topics.REFUSED, _REFUSALS, min(positions), before)
-    return [event for event in refusals if ids.dispatch_of(event.refused.other) in own]
+    return [
+        event for event in refusals if isinstance(event, ev.Refused) and ids.dispatch_of(event.other) in own
+    ]
 
 
 async def _causes(search: Search, members: list[Dispatch], named: set[str]) -> list[Dispatch]:

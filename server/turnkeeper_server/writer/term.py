@@ -17,7 +17,6 @@ from ..core.tables import Cold
 from ..store import bodies, namespaces, projections
 from ..store.commits import Commit, check
 from ..store.database import Database
-from ..store.log import Packer
 from . import meters
 from .calls import Answer, Backlog, Call, internal
 from .rest import Rest
@@ -72,7 +71,6 @@ class Term:
         self._abandoned: list[Call] = []
         self._batch: list[Call] = []
         self._batch_bytes = 0
-        self._events = Packer()
         self._answers: list[tuple[Call, Answer]] = []
         self._writing: asyncio.Task[None] | None = None
         self._writing_since = 0.0
@@ -253,10 +251,8 @@ class Term:
             raise self._tainted() from None
 
     def _collect(self) -> None:
-        """Serializes and frees what the core has just made, while it is still in the processor's cache."""
+        """Serializes and frees the answers just made, while they are still in the processor's cache."""
         state = self.state
-        self._events.add(state.events)
-        state.events.clear()
         for call, answer in state.answers:
             assert isinstance(call, Call)
             is_whole = call.takes_bytes and not state.wanted_bodies and type(answer) is not pb.Refusal
@@ -288,15 +284,15 @@ class Term:
             call.request = None
         self._batch, self._batch_bytes = [], 0
         self._collect()
-        if not (self._events.count or self._answers):
+        if not (state.events or self._answers):
             return
         commit = Commit(
-            self._namespace, self._epoch, state.position, self._events, state.new_bodies, state.take_changes()
+            self._namespace, self._epoch, state.position, state.events, state.new_bodies, state.take_changes()
         )
         self._body_bytes += sum(len(data) for _, data in state.new_bodies.values())
         self._writing_since, self._sealed_position = state.clock, state.position
         self._writing = self._loop.create_task(self._write(commit, self._answers, state.wanted_bodies))
-        self._events, self._answers, state.new_bodies, state.wanted_bodies = Packer(), [], {}, []
+        state.events, self._answers, state.new_bodies, state.wanted_bodies = [], [], {}, []
         if self._body_bytes > _CACHED_BODY_BYTES or state.size() > self._evict_at_rows:
             await self._written()
             await self._prefetched()

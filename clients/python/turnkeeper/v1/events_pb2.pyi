@@ -3,6 +3,7 @@
 isort:skip_file
 The log. Events record decisions, so that applying them needs no rule and no default.
 They hold no token and no user content: an event's body is stored apart, under the event's position.
+The server stores each of these messages as an array, so a new field takes the next number.
 """
 
 import builtins
@@ -197,42 +198,6 @@ class Event(google.protobuf.message.Message):
     def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["admitted", "run_started", "run_ended", "finished", "effect_begun", "effect_ended", "target_taken", "target_released", "subscribed", "outcome_routed", "folded", "offered", "consumed", "requeued", "parked", "unheld", "run_stopped", "late_result", "effect_reused", "refused", "noticed", "noted", "session_opened", "session_closed", "policy_set", "target_rule_set", "erased"] | None: ...
 
 global___Event = Event
-
-@typing.final
-class Events(google.protobuf.message.Message):
-    """Consecutive events, as they are stored."""
-
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    EVENTS_FIELD_NUMBER: builtins.int
-    @property
-    def events(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Event]: ...
-    def __init__(
-        self,
-        *,
-        events: collections.abc.Iterable[global___Event] | None = ...,
-    ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["events", b"events"]) -> None: ...
-
-global___Events = Events
-
-@typing.final
-class SerializedEvents(google.protobuf.message.Message):
-    """The same bytes as Events, for a writer that has each event serialized already."""
-
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    EVENTS_FIELD_NUMBER: builtins.int
-    @property
-    def events(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]: ...
-    def __init__(
-        self,
-        *,
-        events: collections.abc.Iterable[builtins.bytes] | None = ...,
-    ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["events", b"events"]) -> None: ...
-
-global___SerializedEvents = SerializedEvents
 
 @typing.final
 class Admitted(google.protobuf.message.Message):
