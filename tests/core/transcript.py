@@ -266,7 +266,7 @@ class Core(Caller):
         return [self._names[id.partition(".")[0]] for id in ids]
 
     def call(self, method, request, key=OPERATOR):
-        self.writer.submit(call := Call(method, request, key))
+        self.writer.submit(call := Call(key, method, request))
         self.commit()
         if isinstance(call.answer, pb.Refusal):
             raise Refused(call.answer)
@@ -286,7 +286,7 @@ class Core(Caller):
             for worker in self._workers.values():
                 answer = worker.poll and worker.poll.answer
                 if not worker.is_frozen and (worker.poll is None or (answer and not answer.unknown_lease)):
-                    worker.poll = Call("Poll", api.PollRequest(lease=api.Lease(id=worker.lease.id)), WORKER)
+                    worker.poll = Call(WORKER, "Poll", api.PollRequest(lease=api.Lease(id=worker.lease.id)))
                     self.writer.submit(worker.poll)
 
     def _write_down(self, kind, event, body):

@@ -42,7 +42,7 @@ class Network:
         return self.faulty and self._dice.rolls(name, chance)
 
     def _submit(self, errand):
-        call = Call(errand.method, errand.request, errand.caller)
+        call = Call(errand.caller, errand.method, errand.request)
         self.open[call] = errand
         self.calls_made += 1
         self.writer.submit(call)

@@ -23,15 +23,14 @@ READER = Caller("auditor", "reader")
 
 _START = 1_800_000_000_000_000
 # Bounded caches, which are not leaks.
-_CACHES = {"bodies", "policies", "repeats", "tokens"}
+_CACHES = {"bodies", "policies", "repeats", "tokens", "spent", "spent_before"}
 
 
 class Call(Ticket):
-    def __init__(self, method, request, caller):
-        super().__init__(caller)
-        self.method, self.request = method, request
-        # The response or the Refusal. It counts only once `commit` has returned it.
-        self.answer = None
+    method: str
+    request: object
+    # The response or the Refusal. It counts only once `commit` has returned it.
+    answer: object = None
 
 
 @dataclass
@@ -153,13 +152,21 @@ class MemoryWriter:
         self._tell_events()
         store.append(state.events)
         store.bodies.update(state.new_bodies)
-        store.save(state.take_changes())
+        changes = state.take_changes()
+        # A real writer decides on while these are written, and a fetch would find the rows from before.
+        assert all(self.holds(key) for rows in changes for key in rows.keys), "forgotten before it is stored"
+        store.save(changes)
         for body in state.wanted_bodies:
             body.content_type, body.data = store.bodies[body.ref]
             body.ref = body.size = 0
         history, self._history, self._events_told = self._history, [], 0
         state.events, state.new_bodies, state.wanted_bodies = [], {}, []
         return history
+
+    def holds(self, stored_key):
+        kind, _, key = stored_key.partition(":")
+        parts = self._state._parts.get(kind)
+        return key in (self._state._tables[kind] if parts is None else parts.get(key[:15], ()))
 
     def evict(self):
         """Empties the caches. Only right after a commit."""

@@ -107,6 +107,8 @@ def admit(state: State, ticket: Ticket, intake: Intake) -> None:
     admitted.session = sessions.open_for(state, destination, admitted)
     admitted.dispatch = id = ids.dispatch_id(state.next_serial())
     state.emit(admitted, intake.body)
+    if request:
+        state.spent.requests.append(request)
     if caller and subscribed:
         subscribed.callee, subscribed.owned, subscribed.fresh_key = id, True, fresh_key
         subscriptions.subscribe(state, caller, subscribed)

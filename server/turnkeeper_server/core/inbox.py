@@ -2,6 +2,8 @@
 
 from bisect import bisect_left
 
+from msgspec import Struct
+
 from .rows import PENDING, RUNNING, WAITING, Dispatch
 
 
@@ -22,35 +24,21 @@ def is_steerable(d: Dispatch) -> bool:
     return not (d.parked or d.after or d.report_to or d.targets or d.expect or d.lease or d.offered_to)
 
 
-class Inbox:
+class Inbox(Struct, gc=False):
     """An index over a session's open dispatches. Each list holds ids, oldest first."""
 
-    __slots__ = (
-        "due",
-        "entered",
-        "heads",
-        "lanes",
-        "members",
-        "offered",
-        "pending",
-        "running",
-        "steers",
-        "waiting",
-    )
-
-    def __init__(self) -> None:
-        self.members: dict[str, Dispatch] = {}
-        self.running: Dispatch | None = None
-        self.pending: list[str] = []
-        # One lane for each sender. Only a lane's first may start, so a waiting one holds back the rest.
-        self.lanes: dict[str, list[str]] = {}
-        self.heads: list[str] = []
-        self.entered: list[str] = []
-        # Waiting dispatches that a steer could wake, and those of them whose outcomes are there.
-        self.waiting: list[str] = []
-        self.due: list[str] = []
-        self.steers: list[str] = []
-        self.offered: list[str] = []
+    members: dict[str, Dispatch] = {}
+    running: Dispatch | None = None
+    pending: list[str] = []
+    # One lane for each sender. Only a lane's first may start, so a waiting one holds back the rest.
+    lanes: dict[str, list[str]] = {}
+    heads: list[str] = []
+    entered: list[str] = []
+    # Waiting dispatches that a steer could wake, and those of them whose outcomes are there.
+    waiting: list[str] = []
+    due: list[str] = []
+    steers: list[str] = []
+    offered: list[str] = []
 
     def place(self, d: Dispatch, due: bool) -> None:
         """Files a dispatch by what its row says now."""

@@ -1,10 +1,13 @@
 """A Send, Spawn, Resume or Enter in normal form: checked against the limits, and digested."""
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Container
+from functools import partial
 from hashlib import sha256
+from typing import Any
 
 import msgspec
-from google.protobuf.message import Message
+from google.protobuf.descriptor import FieldDescriptor
 
 from turnkeeper.v1 import keeper_pb2 as api
 from turnkeeper.v1 import types_pb2 as pb
@@ -20,33 +23,50 @@ Request = api.SendRequest | api.SpawnRequest | api.ResumeRequest | api.EnterRequ
 
 _encode = msgspec.msgpack.Encoder().encode
 _NAMES = ("key", "session", "after", "source_channel", "source_tool")
-_ENUMS = {"if_busy": pb.IfBusy.values(), "reply": pb.Reply.values()}
 
 
 def digest(data: bytes) -> bytes:
     return sha256(data).digest()[:16]
 
 
+def _folded_name(field: str, text: str) -> str:
+    return limits.name(field, text.casefold())
+
+
+def _known(values: Container[int], field: str, value: int) -> int:
+    if value not in values:
+        raise invalid(field, f"is {value}, which this server does not know. Upgrade the server.")
+    return value
+
+
+def _normalizer(field: FieldDescriptor) -> Callable[[str, Any], object]:
+    if field.is_repeated:
+        return limits.labels if field.message_type else limits.name_set
+    if field.type == field.TYPE_STRING:
+        return limits.name if field.name in _NAMES else _folded_name
+    if field.enum_type:
+        return partial(_known, set(field.enum_type.values_by_number))
+    assert not field.message_type, f"{field.name} needs a normal form"
+    return lambda _, value: value
+
+
+# From the descriptor, so that a field added to Work is checked and digested with no change here.
+_FIELDS = {
+    field: (sys.intern(field.name), field.number, _normalizer(field))
+    for field in pb.Work.DESCRIPTOR.fields
+    if field.name != "body"
+}
+
+
 def _normalized(given: pb.Work) -> tuple[ev.Work, list[tuple[int, object]]]:
-    """Also returns every field that is set, so that a field added to Work is digested with no change here."""
+    """Also returns each field that is set, with its number."""
     work = ev.Work()
     fields: list[tuple[int, object]] = []
     for field, value in given.ListFields():
-        name = field.name
-        if isinstance(value, str):
-            value = limits.name(name, value if name in _NAMES else value.casefold())
-        elif name == "body":
-            continue
-        elif isinstance(value, (int, float)):
-            if name in _ENUMS and value not in _ENUMS[name]:
-                raise invalid(name, f"is {value}, which this server does not know. Upgrade the server.")
-        elif isinstance(value, Mapping):
-            value = limits.labels(name, value)
-        else:
-            assert not isinstance(value, Message), f"{name} needs a normal form"
-            value = limits.name_set(name, value)
-        setattr(work, name, value)
-        fields.append((field.number, list(value.items()) if type(value) is dict else value))
+        if known := _FIELDS.get(field):
+            name, number, normal = known
+            setattr(work, name, value := normal(name, value))
+            fields.append((number, list(value.items()) if type(value) is dict else value))
     return work, fields
 
 

@@ -17,6 +17,7 @@ from . import (
     orders,
     reads,
     runs,
+    spent,
     targets,
     waits,
 )
@@ -136,6 +137,7 @@ def abandon(state: State, ticket: Ticket) -> None:
 
 
 def flush(state: State) -> None:
-    """Ends a batch. Its events, changed rows and answers can then be taken from the state."""
+    """Ends a batch, once the last is stored. Its events, changed rows and answers can then be taken."""
     settle(state)
     orders.flush(state)
+    spent.forget(state)

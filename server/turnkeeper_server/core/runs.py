@@ -17,7 +17,8 @@ _HANDLER_FAILED = "Its run reported an error."
 
 
 def complete(state: State, ticket: Ticket, request: api.CompleteRequest) -> api.CompleteResponse:
-    id = credentials.named_run(state, request.token)
+    id = credentials.named_run(state, token := request.token)
+    state.tokens.forget(token)
     body = limits.body("body", request.body)
     d, reports = credentials.holder(state, id), request.effects[:]
     if d is None:

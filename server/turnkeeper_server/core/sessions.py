@@ -1,6 +1,6 @@
 """Which session a message goes to."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from turnkeeper.v1 import types_pb2 as pb
 
@@ -12,8 +12,7 @@ from .rows import Dispatch, Session
 from .state import State
 
 
-@dataclass(slots=True)
-class Destination:
+class Destination(Struct, gc=False):
     """A session that exists, or how to open it."""
 
     session: Session | None

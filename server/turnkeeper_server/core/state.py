@@ -2,9 +2,10 @@
 
 from collections import OrderedDict, deque
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from google.protobuf.message import Message
+from msgspec import Struct
 
 from turnkeeper.v1 import types_pb2 as pb
 
@@ -39,16 +40,16 @@ class Suspended(Protocol):
         """Its caller has gone."""
 
 
-class Ticket:
+class _Answering(Struct, eq=False, kw_only=True):
+    # Bytes of bodies that its answer can still take.
+    room: int = 0
+    suspended: Suspended | None = None
+
+
+class Ticket(_Answering):
     """One call, from its arrival to its answer."""
 
-    __slots__ = ("caller", "room", "suspended")
-
-    def __init__(self, caller: Caller) -> None:
-        self.caller = caller
-        # Bytes of bodies that its answer can still take.
-        self.room = 0
-        self.suspended: Suspended | None = None
+    caller: Caller
 
 
 class Watcher(Protocol):
@@ -94,6 +95,13 @@ class Activity:
     repeatable: dict[bytes, deque[Subscription]] | None = None
 
 
+class Spent(NamedTuple):
+    """The keys of the rows that one batch is done with."""
+
+    requests: list[str]
+    dispatches: list[str]
+
+
 class State(Projection):
     def __init__(self, namespace: str, secret: bytes, position: int, serial: int) -> None:
         super().__init__(position, serial)
@@ -114,6 +122,7 @@ class State(Projection):
         self.wanted_bodies: list[pb.Body] = []
         # Recent bodies by position. The writer bounds it.
         self.bodies: dict[int, limits.Body] = {}
+        self.spent, self.spent_before = Spent([], []), Spent([], [])
 
         self.leases: dict[str, Lease] = {}
         # By agent: the leases that serve it, and those of them not known to be without room.

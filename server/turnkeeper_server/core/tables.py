@@ -40,6 +40,9 @@ class _Kind(Generic[R]):
         self.new: dict[str, R] = {}
         self.changed: dict[str, R] = {}
 
+    def is_unsaved(self, key: str) -> bool:
+        return key in self.changed or key in self.new
+
     def move(self, saved: dict[str, R], into: StoredRows) -> None:
         into.keys.extend(map(self.prefix.__add__, saved))
         into.open.extend(
@@ -78,6 +81,13 @@ class Table(_Kind[R], dict[str, R | None]):
     def add(self, key: str, row: R) -> None:
         """Saves a row under an id that has just been made."""
         self[key] = self.new[key] = row
+
+    def forget(self, key: str) -> bool:
+        """Makes a closed row cold, unless it has changed since the last `take_changes`."""
+        if key in self.changed or key in self.new:
+            return False
+        self.pop(key, None)
+        return True
 
 
 class Parts(_Kind[R], dict[str, dict[str, R]]):

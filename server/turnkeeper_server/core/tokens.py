@@ -46,6 +46,9 @@ class Tokens:
         self._recent[token] = run
         return token
 
+    def forget(self, token: str) -> None:
+        self._recent.pop(token, None)
+
     def run_of(self, token: str) -> str:
         """The id of the run that a token names, live or not."""
         if known := self._recent.get(token):

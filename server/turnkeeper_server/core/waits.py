@@ -9,7 +9,7 @@ from turnkeeper.v1 import keeper_pb2 as api
 from turnkeeper.v1 import types_pb2 as pb
 
 from ..events import kinds as ev
-from . import credentials, limits, lookup, outcomes, subscriptions, views
+from . import credentials, limits, lookup, outcomes, spent, subscriptions, views
 from .refusals import Refusal, invalid
 from .rows import CANCELLED, COMPLETED, PENDING, Dispatch
 from .state import State, Ticket
@@ -114,6 +114,8 @@ class Wait(_Pending):
             reader = credentials.holder(state, self.run)
         if d.state >= COMPLETED:
             self._close(self._response(d, reader))
+            if not self.run:
+                spent.handed_over(state, d)
         elif self.expired or (until != api.STAGE_ANSWERED and self._has_reached(d)):
             self._leave(self._response(d, reader))
         elif reader and until != api.STAGE_ANSWERED and not self.timer:

@@ -10,7 +10,7 @@ from turnkeeper.v1 import types_pb2 as pb
 
 from ..core.machine import Command
 from ..core.refusals import Refusal
-from ..core.state import Caller, Ticket
+from ..core.state import Ticket
 
 QUEUED_CALLS = 20_000
 QUEUED_BYTES = 256 * 1024 * 1024
@@ -25,22 +25,15 @@ def serialized(answer: Answer) -> bytes:
 
 
 class Call(Ticket):
-    __slots__ = ("command", "gone", "id", "reply", "request", "size", "takes_bytes")
-
-    def __init__(
-        self,
-        caller: Caller,
-        command: Command,
-        request: Any,
-        size: int,
-        reply: Callable[["Call", Answer], None],
-        id: int = 0,
-        takes_bytes: bool = False,
-    ) -> None:
-        """`reply` is called once. `id` is the API's own."""
-        self.caller, self.room, self.suspended = caller, 0, None
-        self.command, self.request, self.size, self.reply, self.id = command, request, size, reply, id
-        self.takes_bytes, self.gone = takes_bytes, False
+    command: Command
+    request: Any
+    size: int
+    # It is called once.
+    reply: Callable[["Call", Answer], None]
+    # The API's own.
+    id: int = 0
+    takes_bytes: bool = False
+    gone: bool = False
 
 
 def try_again(reason: int, problem: str) -> Refusal:
