@@ -34,7 +34,7 @@ def _items(text: str) -> list[str]:
 )
 @click.option("--callers", "loads", default="1,64,512", callback=_loads, help="The loads to measure.")
 @click.option("--seconds", default=4.0, type=click.FloatRange(min=0), help="For each measurement.")
-@click.option("--rounds", default=3, type=click.IntRange(min=1), help="Figures are medians over these.")
+@click.option("--rounds", default=5, type=click.IntRange(min=1), help="Figures are medians over these.")
 @click.option("--chart", type=click.Path(dir_okay=False, path_type=Path), help="Also draw this SVG.")
 def main(systems: list[str], loads: list[int], seconds: float, rounds: int, chart: Path | None) -> None:
     """Time the guarded turn: a keyed send of 256 bytes, one owner taking it, an effect's intent and
