@@ -17,11 +17,13 @@ from typing import ClassVar
 
 from msgspec import Struct, field
 
+from turnkeeper.v1 import events_pb2, types_pb2
+
 {routes}
 
 
 class Record(Struct, array_like=True, gc=False):
-    """Stored as an array of its fields, in the order of their numbers."""
+    """Stored as an array of its fields, in the order of their numbers. `fill` makes its message."""
 '''
 
 SCALARS = {
@@ -48,25 +50,45 @@ def declaration(field: FieldDescriptor, records: dict[str, str]) -> str:
     if held.name == "Body":
         # Bodies are stored apart, and the place is kept only so that the numbers hold.
         return "None = None"
-    records[held.name] = record(held, "Record", records)
+    records[held.name] = record(held, records)
     return f"{held.name} = field(default_factory={held.name})"
 
 
-def record(message: Descriptor, bases: str, records: dict[str, str], *first_lines: str) -> str:
+def copying(field: FieldDescriptor) -> list[str]:
+    """The lines that put a field into the message `out`. A general loop takes three times as long."""
+    own, theirs, held = f"self.{field.name}", f"out.{field.name}", field.message_type
+    if field.is_repeated:
+        return [f"if {own}:", f"    {theirs}.{'update' if held else 'extend'}({own})"]
+    if held:
+        return [] if held.name == "Body" else [f"{theirs}.SetInParent()", f"{own}.fill({theirs})"]
+    return [f"if {own}{' is not None' if field.has_presence else ''}:", f"    {theirs} = {own}"]
+
+
+def record(message: Descriptor, records: dict[str, str], kind: FieldDescriptor | None = None) -> str:
+    """`kind` is the field of Event that holds the message, if one does."""
     fields = [f for f in message.fields if f.containing_oneof is None or f.containing_oneof.name != "kind"]
     if [field.number for field in fields] != list(range(1, len(fields) + 1)):
         raise SystemExit(f"{message.name} is stored as an array, so number its fields 1, 2, 3 in order.")
-    lines = [*first_lines, *(f"{field.name}: {declaration(field, records)}" for field in fields)]
-    return "\n    ".join([f"class {message.name}({bases}):", *lines]) + "\n"
+    declared = [f"{field.name}: {declaration(field, records)}" for field in fields]
+    copied = [line for field in fields for line in copying(field)]
+    if kind:
+        bases, parameter = f"Event, tag={kind.number}", "event: events_pb2.Event"
+        declared.insert(0, f'KIND = "{kind.name}"')
+        copied[:0] = ["Event.fill(self, event)", f"out = event.{kind.name}", "out.SetInParent()"]
+    else:
+        bases, parameter = "Record", f"out: {Path(message.file.name).stem}_pb2.{message.name}"
+        declared += ["KIND: ClassVar[str]"] * (message.name == "Event")
+    method = "\n        ".join([f"def fill(self, {parameter}, /) -> None:", *copied])
+    return "\n    ".join([f"class {message.name}({bases}):", *declared]) + f"\n\n    {method}\n"
 
 
 def generate() -> generated.Files:
     event = events_pb2.DESCRIPTOR.message_types_by_name["Event"]
     records: dict[str, str] = {}
-    records["Event"] = record(event, "Record", records, "KIND: ClassVar[str]")
+    records["Event"] = record(event, records)
     kinds = {field: field.message_type for field in event.oneofs_by_name["kind"].fields if field.message_type}
     for field, kind in kinds.items():
-        records[kind.name] = record(kind, f"Event, tag={field.number}", records, f'KIND = "{field.name}"')
+        records[kind.name] = record(kind, records, field)
     listed = "".join(f"    {kind.name},\n" for kind in kinds.values())
     routes = "\n".join(f"{name} = {number}" for name, number in events_pb2.Route.items())
     parts = [

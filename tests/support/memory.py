@@ -23,7 +23,7 @@ READER = Caller("auditor", "reader")
 
 _START = 1_800_000_000_000_000
 # Bounded caches, which are not leaks.
-_CACHES = {"bodies", "policies", "repeats", "tokens", "spent", "spent_before"}
+_CACHES = {"bodies", "policies", "repeats", "tokens", "done_with", "done_with_before"}
 
 
 class Call(Ticket):

@@ -1,21 +1,22 @@
 """Reads that reach into history: Postgres finds what is meant, and the writer says how it stands now."""
 
 from collections.abc import AsyncIterator
+from typing import TypeVar
 
-from turnkeeper.v1 import events_pb2
 from turnkeeper.v1 import keeper_pb2 as api
 from turnkeeper.v1 import types_pb2 as pb
 
 from ..core import limits, lookup, reads, topics
 from ..core.refusals import Refusal, invalid
 from ..events import kinds as ev
-from ..events.messages import to_message
 from ..store import bodies, log, namespaces, projections
 from .scope import Scope
 
 # A follower also looks by itself, in case the commit was another server's.
 _FOLLOW_SECONDS = 1.0
 _SECRET_DIGESTS = {"request_digest", "body_digest", "content_digest", "digest"}
+
+_WithEvents = TypeVar("_WithEvents", api.ListEventsResponse, api.WatchResponse)
 
 
 async def get_body(scope: Scope, request: api.GetBodyRequest) -> api.GetBodyResponse:
@@ -104,7 +105,7 @@ async def list_events(scope: Scope, request: api.ListEventsRequest) -> api.ListE
         topic=topic,
     )
     head = await namespaces.position(scope.database, scope.writer.id)
-    return api.ListEventsResponse(events=_for_caller(scope, events), head=head)
+    return _show(scope, events, api.ListEventsResponse(head=head))
 
 
 def _topic_names(name: str) -> list[str]:
@@ -118,24 +119,20 @@ async def watch(scope: Scope, request: api.WatchRequest) -> AsyncIterator[api.Wa
         seen = scope.writer.position
         events = await log.events(scope.database, scope.writer.id, limits.LIST_ITEMS, after=after)
         if events:
-            shown = _for_caller(scope, events)
-            after = shown[-1].position
-            yield api.WatchResponse(events=shown)
+            response = _show(scope, events, api.WatchResponse())
+            after = response.events[-1].position
+            yield response
         else:
             await scope.writer.passes(seen, _FOLLOW_SECONDS)
 
 
-def _for_caller(scope: Scope, events: list[ev.Event]) -> list[events_pb2.Event]:
+def _show(scope: Scope, events: list[ev.Event], response: _WithEvents) -> _WithEvents:
     """As many as fit in an answer. A reader gets no digests, with which it could test guesses at a body."""
-    shown: list[events_pb2.Event] = []
-    room = limits.ANSWER_BYTES
+    shown, is_reader = response.events, scope.access.caller.role == "reader"
     for event in events:
-        if scope.access.caller.role == "reader":
-            for name in _SECRET_DIGESTS.intersection(event.__struct_fields__):
-                setattr(event, name, b"")
-        message = to_message(event)
-        room -= message.ByteSize()
-        if room < 0 and shown:
-            break
-        shown.append(message)
-    return shown
+        for name in _SECRET_DIGESTS.intersection(event.__struct_fields__) if is_reader else ():
+            setattr(event, name, b"")
+        event.fill(shown.add())
+    while len(shown) > 1 and response.ByteSize() > limits.ANSWER_BYTES:
+        del shown[len(shown) // 2 :]
+    return response

@@ -108,7 +108,7 @@ def admit(state: State, ticket: Ticket, intake: Intake) -> None:
     admitted.dispatch = id = ids.dispatch_id(state.next_serial())
     state.emit(admitted, intake.body)
     if request:
-        state.spent.requests.append(request)
+        state.done_with.requests.append(request)
     if caller and subscribed:
         subscribed.callee, subscribed.owned, subscribed.fresh_key = id, True, fresh_key
         subscriptions.subscribe(state, caller, subscribed)
@@ -146,13 +146,9 @@ def _stamp(intake: Intake, key_name: str, caller: Dispatch | None) -> ev.Provena
     stamp = ev.Provenance(intake.origin, intake.sender, key_name=key_name)
     stamp.declared_channel, stamp.declared_tool = intake.work.source_channel, intake.work.source_tool
     if caller and caller.run:
-        stamp.source_agent, stamp.source_session, stamp.source_run = (
-            caller.agent,
-            caller.session,
-            caller.run.id,
-        )
+        stamp.source_agent, stamp.source_session = caller.agent, caller.session
+        stamp.source_run, stamp.key_name = caller.run.id, caller.key_name
         stamp.cause, stamp.root, stamp.hops = caller.id, caller.root or caller.id, caller.hops + 1
-        stamp.key_name = caller.key_name
     return stamp
 
 

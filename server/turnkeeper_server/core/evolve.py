@@ -351,7 +351,7 @@ def _target_released(state: Projection, event: ev.TargetReleased) -> None:
 
 def _noticed(state: Projection, event: ev.Noticed) -> None:
     d = state.dispatches.row(event.dispatch)
-    d.notices = (*d.notices, rows.Notice(**asdict(event.notice)))[-_NOTICES_KEPT:]
+    d.notices = (*d.notices, event.notice)[-_NOTICES_KEPT:]
     state.dispatches.save(d.id, d)
 
 

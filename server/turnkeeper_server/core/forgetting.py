@@ -1,26 +1,27 @@
 """Forgetting at once the rows that nobody is likely to read again.
 
-Their memory is then used again while it is still in the processor's cache, which saves a tenth of a turn.
-All other closed rows stay until the writer empties its cache.
+Their memory is then used again while it is still in the processor's cache, which makes the core up to a
+tenth faster. All other closed rows stay until the writer empties its cache.
 """
 
 from .ids import SEPARATOR
 from .rows import Dispatch
-from .state import Spent, State
+from .state import DoneWith, State
 
 
 def handed_over(state: State, d: Dispatch) -> None:
     """A caller outside any run has been given this outcome."""
     if not (d.subscribers or d.is_open()):
-        state.spent.dispatches.append(d.id)
+        state.done_with.dispatches.append(d.id)
 
 
 def forget(state: State) -> None:
-    """At the end of a batch, when the one before is stored. What that one found spent can go now."""
-    spent, state.spent_before, state.spent = state.spent_before, state.spent, Spent([], [])
-    for request in spent.requests:
+    """At the end of a batch, when the one before is stored. What that one was done with can go now."""
+    done_with = state.done_with_before
+    state.done_with_before, state.done_with = state.done_with, DoneWith([], [])
+    for request in done_with.requests:
         state.requests.forget(request)
-    for id in spent.dispatches:
+    for id in done_with.dispatches:
         # One that made calls is still read as the cause of those.
         if (d := state.dispatches.get(id)) and id not in state.subscriptions:
             _forget(state, d)

@@ -13,11 +13,11 @@ from . import (
     checks,
     credentials,
     effects,
+    forgetting,
     leases,
     orders,
     reads,
     runs,
-    spent,
     targets,
     waits,
 )
@@ -140,4 +140,4 @@ def flush(state: State) -> None:
     """Ends a batch, once the last is stored. Its events, changed rows and answers can then be taken."""
     settle(state)
     orders.flush(state)
-    spent.forget(state)
+    forgetting.forget(state)

@@ -75,14 +75,6 @@ class Run(Struct, array_like=True, gc=False):
     stop_reason: str = ""
 
 
-class Notice(Struct, array_like=True, gc=False):
-    id: int
-    message: str
-    target: str
-    holder_run: str
-    refused_run: str
-
-
 class Dispatch(Row):
     id: str
     session: str
@@ -159,7 +151,7 @@ class Dispatch(Row):
     # Other dispatches' effects that it began again or was answered with.
     adopted: tuple[str, ...] = ()
     subscribers: tuple[str, ...] = ()
-    notices: tuple[Notice, ...] = ()
+    notices: tuple[ev.Notice, ...] = ()
 
     reason: str = ""
     ended_by: str = ""

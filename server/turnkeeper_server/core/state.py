@@ -95,7 +95,7 @@ class Activity:
     repeatable: dict[bytes, deque[Subscription]] | None = None
 
 
-class Spent(NamedTuple):
+class DoneWith(NamedTuple):
     """The keys of the rows that one batch is done with."""
 
     requests: list[str]
@@ -122,7 +122,7 @@ class State(Projection):
         self.wanted_bodies: list[pb.Body] = []
         # Recent bodies by position. The writer bounds it.
         self.bodies: dict[int, limits.Body] = {}
-        self.spent, self.spent_before = Spent([], []), Spent([], [])
+        self.done_with, self.done_with_before = DoneWith([], []), DoneWith([], [])
 
         self.leases: dict[str, Lease] = {}
         # By agent: the leases that serve it, and those of them not known to be without room.

@@ -84,7 +84,7 @@ class Table(_Kind[R], dict[str, R | None]):
 
     def forget(self, key: str) -> bool:
         """Makes a closed row cold, unless it has changed since the last `take_changes`."""
-        if key in self.changed or key in self.new:
+        if self.is_unsaved(key):
             return False
         self.pop(key, None)
         return True

@@ -10,7 +10,6 @@ from turnkeeper.v1 import types_pb2 as pb
 from turnkeeper.v1 import views_pb2
 
 from ..events import kinds as ev
-from ..events.messages import fields_of
 from ..events.packing import decode_work
 from . import claims, inheritance, limits, rows, sizes, steering, traces
 from .refusals import listed, quoted
@@ -90,8 +89,8 @@ def message(state: State, ticket: Ticket, out: pb.Message, d: Dispatch) -> None:
         out.outcome_state = d.outcome_state
 
 
-def work(d: Dispatch) -> pb.Work:
-    return pb.Work(**fields_of(decode_work(d.work)))
+def work(out: pb.Work, d: Dispatch) -> None:
+    decode_work(d.work).fill(out)
 
 
 def effect(out: pb.Effect, row: rows.Effect) -> None:
@@ -200,7 +199,7 @@ def holds(state: State, run: str) -> list[pb.Hold]:
     return found
 
 
-def notice(row: rows.Notice) -> pb.Notice:
+def notice(row: ev.Notice) -> pb.Notice:
     return pb.Notice(**asdict(row))
 
 
@@ -284,7 +283,7 @@ def dispatch(state: State, ticket: Ticket, out: views_pb2.Dispatch, d: Dispatch)
     receipt(state, ticket, out.receipt, d)
     message(state, ticket, out.message, d)
     run_status(state, ticket, out.run, d)
-    out.work.CopyFrom(work(d))
+    work(out.work, d)
     out.child, out.entered, out.host, out.trace_id = d.child, bool(d.lease), d.host, d.trace_id
     out.notices.extend(map(notice, d.notices))
 

@@ -9,7 +9,7 @@ from turnkeeper.v1 import keeper_pb2 as api
 from turnkeeper.v1 import types_pb2 as pb
 
 from ..events import kinds as ev
-from . import credentials, limits, lookup, outcomes, spent, subscriptions, views
+from . import credentials, forgetting, limits, lookup, outcomes, subscriptions, views
 from .refusals import Refusal, invalid
 from .rows import CANCELLED, COMPLETED, PENDING, Dispatch
 from .state import State, Ticket
@@ -115,7 +115,7 @@ class Wait(_Pending):
         if d.state >= COMPLETED:
             self._close(self._response(d, reader))
             if not self.run:
-                spent.handed_over(state, d)
+                forgetting.handed_over(state, d)
         elif self.expired or (until != api.STAGE_ANSWERED and self._has_reached(d)):
             self._leave(self._response(d, reader))
         elif reader and until != api.STAGE_ANSWERED and not self.timer:

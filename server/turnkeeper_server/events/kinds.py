@@ -5,6 +5,8 @@ from typing import ClassVar
 
 from msgspec import Struct, field
 
+from turnkeeper.v1 import events_pb2, types_pb2
+
 ROUTE_UNSPECIFIED = 0
 ROUTE_READY = 1
 ROUTE_READ = 2
@@ -14,16 +16,28 @@ ROUTE_DEADLOCK = 5
 
 
 class Record(Struct, array_like=True, gc=False):
-    """Stored as an array of its fields, in the order of their numbers."""
+    """Stored as an array of its fields, in the order of their numbers. `fill` makes its message."""
 
 
 class Event(Record):
-    KIND: ClassVar[str]
     position: int = 0
     at: int = 0
     serial: int = 0
     dispatch: str = ""
     body_size: int | None = None
+    KIND: ClassVar[str]
+
+    def fill(self, out: events_pb2.Event, /) -> None:
+        if self.position:
+            out.position = self.position
+        if self.at:
+            out.at = self.at
+        if self.serial:
+            out.serial = self.serial
+        if self.dispatch:
+            out.dispatch = self.dispatch
+        if self.body_size is not None:
+            out.body_size = self.body_size
 
 
 class Work(Record):
@@ -45,6 +59,40 @@ class Work(Record):
     source_channel: str = ""
     source_tool: str = ""
 
+    def fill(self, out: types_pb2.Work, /) -> None:
+        if self.agent:
+            out.agent = self.agent
+        if self.session:
+            out.session = self.session
+        if self.fork:
+            out.fork = self.fork
+        if self.key:
+            out.key = self.key
+        if self.key_ttl_seconds is not None:
+            out.key_ttl_seconds = self.key_ttl_seconds
+        if self.targets:
+            out.targets.extend(self.targets)
+        if self.expect:
+            out.expect.extend(self.expect)
+        if self.labels:
+            out.labels.update(self.labels)
+        if self.after:
+            out.after = self.after
+        if self.if_busy:
+            out.if_busy = self.if_busy
+        if self.reply:
+            out.reply = self.reply
+        if self.steer_reply:
+            out.steer_reply = self.steer_reply
+        if self.max_exchanges:
+            out.max_exchanges = self.max_exchanges
+        if self.announce_to:
+            out.announce_to = self.announce_to
+        if self.source_channel:
+            out.source_channel = self.source_channel
+        if self.source_tool:
+            out.source_tool = self.source_tool
+
 
 class Provenance(Record):
     kind: int = 0
@@ -57,6 +105,28 @@ class Provenance(Record):
     key_name: str = ""
     declared_channel: str = ""
     declared_tool: str = ""
+
+    def fill(self, out: types_pb2.Provenance, /) -> None:
+        if self.kind:
+            out.kind = self.kind
+        if self.source_agent:
+            out.source_agent = self.source_agent
+        if self.source_session:
+            out.source_session = self.source_session
+        if self.source_run:
+            out.source_run = self.source_run
+        if self.cause:
+            out.cause = self.cause
+        if self.root:
+            out.root = self.root
+        if self.hops:
+            out.hops = self.hops
+        if self.key_name:
+            out.key_name = self.key_name
+        if self.declared_channel:
+            out.declared_channel = self.declared_channel
+        if self.declared_tool:
+            out.declared_tool = self.declared_tool
 
 
 class Admitted(Event, tag=6):
@@ -89,6 +159,65 @@ class Admitted(Event, tag=6):
     steer: bool = False
     lane: str = ""
 
+    def fill(self, event: events_pb2.Event, /) -> None:
+        Event.fill(self, event)
+        out = event.admitted
+        out.SetInParent()
+        if self.session:
+            out.session = self.session
+        out.work.SetInParent()
+        self.work.fill(out.work)
+        out.provenance.SetInParent()
+        self.provenance.fill(out.provenance)
+        if self.request:
+            out.request = self.request
+        if self.request_digest:
+            out.request_digest = self.request_digest
+        if self.body_digest:
+            out.body_digest = self.body_digest
+        if self.key_ttl_seconds:
+            out.key_ttl_seconds = self.key_ttl_seconds
+        if self.trace_id:
+            out.trace_id = self.trace_id
+        if self.parent_span:
+            out.parent_span = self.parent_span
+        if self.trace_started_at:
+            out.trace_started_at = self.trace_started_at
+        if self.child:
+            out.child = self.child
+        if self.depth:
+            out.depth = self.depth
+        if self.lineage:
+            out.lineage.extend(self.lineage)
+        if self.content_digest:
+            out.content_digest = self.content_digest
+        if self.lease:
+            out.lease = self.lease
+        if self.lease_seconds:
+            out.lease_seconds = self.lease_seconds
+        if self.after:
+            out.after = self.after
+        if self.parked:
+            out.parked = self.parked
+        if self.report_to:
+            out.report_to = self.report_to
+        if self.replaces:
+            out.replaces.extend(self.replaces)
+        if self.inherits:
+            out.inherits.extend(self.inherits)
+        if self.heir:
+            out.heir = self.heir
+        if self.outcome_body:
+            out.outcome_body = self.outcome_body
+        if self.outcome_body_size:
+            out.outcome_body_size = self.outcome_body_size
+        if self.outcome_state:
+            out.outcome_state = self.outcome_state
+        if self.steer:
+            out.steer = self.steer
+        if self.lane:
+            out.lane = self.lane
+
 
 class RunStarted(Event, tag=7):
     KIND = "run_started"
@@ -101,6 +230,27 @@ class RunStarted(Event, tag=7):
     outcomes: tuple[str, ...] = ()
     trace_id: str = ""
 
+    def fill(self, event: events_pb2.Event, /) -> None:
+        Event.fill(self, event)
+        out = event.run_started
+        out.SetInParent()
+        if self.run:
+            out.run = self.run
+        if self.lease:
+            out.lease = self.lease
+        if self.lease_seconds:
+            out.lease_seconds = self.lease_seconds
+        if self.worker:
+            out.worker = self.worker
+        if self.attempts:
+            out.attempts = self.attempts
+        if self.timeout_seconds:
+            out.timeout_seconds = self.timeout_seconds
+        if self.outcomes:
+            out.outcomes.extend(self.outcomes)
+        if self.trace_id:
+            out.trace_id = self.trace_id
+
 
 class RunEnded(Event, tag=8):
     KIND = "run_ended"
@@ -112,6 +262,25 @@ class RunEnded(Event, tag=8):
     wake_on_first: bool = False
     progress_count: int = 0
 
+    def fill(self, event: events_pb2.Event, /) -> None:
+        Event.fill(self, event)
+        out = event.run_ended
+        out.SetInParent()
+        if self.run:
+            out.run = self.run
+        if self.end:
+            out.end = self.end
+        if self.next:
+            out.next = self.next
+        if self.charged:
+            out.charged = self.charged
+        if self.backoff_seconds:
+            out.backoff_seconds = self.backoff_seconds
+        if self.wake_on_first:
+            out.wake_on_first = self.wake_on_first
+        if self.progress_count:
+            out.progress_count = self.progress_count
+
 
 class Finished(Event, tag=9):
     KIND = "finished"
@@ -120,6 +289,21 @@ class Finished(Event, tag=9):
     by: str = ""
     quiet: bool = False
     keeps_result: bool = False
+
+    def fill(self, event: events_pb2.Event, /) -> None:
+        Event.fill(self, event)
+        out = event.finished
+        out.SetInParent()
+        if self.state:
+            out.state = self.state
+        if self.reason:
+            out.reason = self.reason
+        if self.by:
+            out.by = self.by
+        if self.quiet:
+            out.quiet = self.quiet
+        if self.keeps_result:
+            out.keeps_result = self.keeps_result
 
 
 class EffectBegun(Event, tag=10):
@@ -133,6 +317,27 @@ class EffectBegun(Event, tag=10):
     fence: int = 0
     idempotent: bool = False
 
+    def fill(self, event: events_pb2.Event, /) -> None:
+        Event.fill(self, event)
+        out = event.effect_begun
+        out.SetInParent()
+        if self.effect:
+            out.effect = self.effect
+        if self.run:
+            out.run = self.run
+        if self.target:
+            out.target = self.target
+        if self.digest:
+            out.digest = self.digest
+        if self.target_scope:
+            out.target_scope = self.target_scope
+        if self.request_id:
+            out.request_id = self.request_id
+        if self.fence:
+            out.fence = self.fence
+        if self.idempotent:
+            out.idempotent = self.idempotent
+
 
 class EffectEnded(Event, tag=11):
     KIND = "effect_ended"
@@ -140,6 +345,19 @@ class EffectEnded(Event, tag=11):
     state: int = 0
     by: str = ""
     closed_seconds: float = 0.0
+
+    def fill(self, event: events_pb2.Event, /) -> None:
+        Event.fill(self, event)
+        out = event.effect_ended
+        out.SetInParent()
+        if self.effect:
+            out.effect = self.effect
+        if self.state:
+            out.state = self.state
+        if self.by:
+            out.by = self.by
+        if self.closed_seconds:
+            out.closed_seconds = self.closed_seconds
 
 
 class TargetTaken(Event, tag=12):
@@ -151,11 +369,37 @@ class TargetTaken(Event, tag=12):
     previous_agent: str = ""
     lenders: tuple[str, ...] = ()
 
+    def fill(self, event: events_pb2.Event, /) -> None:
+        Event.fill(self, event)
+        out = event.target_taken
+        out.SetInParent()
+        if self.target:
+            out.target = self.target
+        if self.run:
+            out.run = self.run
+        if self.agent:
+            out.agent = self.agent
+        if self.previous_run:
+            out.previous_run = self.previous_run
+        if self.previous_agent:
+            out.previous_agent = self.previous_agent
+        if self.lenders:
+            out.lenders.extend(self.lenders)
+
 
 class TargetReleased(Event, tag=13):
     KIND = "target_released"
     target: str = ""
     run: str = ""
+
+    def fill(self, event: events_pb2.Event, /) -> None:
+        Event.fill(self, event)
+        out = event.target_released
+        out.SetInParent()
+        if self.target:
+            out.target = self.target
+        if self.run:
+            out.run = self.run
 
 
 class Subscribed(Event, tag=14):
@@ -170,12 +414,46 @@ class Subscribed(Event, tag=14):
     fresh_key: bool = False
     for_receipt: bool = False
 
+    def fill(self, event: events_pb2.Event, /) -> None:
+        Event.fill(self, event)
+        out = event.subscribed
+        out.SetInParent()
+        if self.callee:
+            out.callee = self.callee
+        if self.reply:
+            out.reply = self.reply
+        if self.blocking:
+            out.blocking = self.blocking
+        if self.owned:
+            out.owned = self.owned
+        if self.content_digest:
+            out.content_digest = self.content_digest
+        if self.steer_reply:
+            out.steer_reply = self.steer_reply
+        if self.exchanges:
+            out.exchanges = self.exchanges
+        if self.fresh_key:
+            out.fresh_key = self.fresh_key
+        if self.for_receipt:
+            out.for_receipt = self.for_receipt
+
 
 class OutcomeRouted(Event, tag=15):
     KIND = "outcome_routed"
     callee: str = ""
     route: int = 0
     reason: str = ""
+
+    def fill(self, event: events_pb2.Event, /) -> None:
+        Event.fill(self, event)
+        out = event.outcome_routed
+        out.SetInParent()
+        if self.callee:
+            out.callee = self.callee
+        if self.route:
+            out.route = self.route
+        if self.reason:
+            out.reason = self.reason
 
 
 class Folded(Event, tag=16):
@@ -187,23 +465,64 @@ class Folded(Event, tag=16):
     announce_to: str = ""
     count: int = 0
 
+    def fill(self, event: events_pb2.Event, /) -> None:
+        Event.fill(self, event)
+        out = event.folded
+        out.SetInParent()
+        if self.rule:
+            out.rule = self.rule
+        out.provenance.SetInParent()
+        self.provenance.fill(out.provenance)
+        if self.request:
+            out.request = self.request
+        if self.request_digest:
+            out.request_digest = self.request_digest
+        if self.announce_to:
+            out.announce_to = self.announce_to
+        if self.count:
+            out.count = self.count
+
 
 class Offered(Event, tag=17):
     KIND = "offered"
     run: str = ""
+
+    def fill(self, event: events_pb2.Event, /) -> None:
+        Event.fill(self, event)
+        out = event.offered
+        out.SetInParent()
+        if self.run:
+            out.run = self.run
 
 
 class Consumed(Event, tag=18):
     KIND = "consumed"
     run: str = ""
 
+    def fill(self, event: events_pb2.Event, /) -> None:
+        Event.fill(self, event)
+        out = event.consumed
+        out.SetInParent()
+        if self.run:
+            out.run = self.run
+
 
 class Requeued(Event, tag=19):
     KIND = "requeued"
 
+    def fill(self, event: events_pb2.Event, /) -> None:
+        Event.fill(self, event)
+        out = event.requeued
+        out.SetInParent()
+
 
 class Parked(Event, tag=20):
     KIND = "parked"
+
+    def fill(self, event: events_pb2.Event, /) -> None:
+        Event.fill(self, event)
+        out = event.parked
+        out.SetInParent()
 
 
 class Unheld(Event, tag=21):
@@ -211,17 +530,44 @@ class Unheld(Event, tag=21):
     what: int = 0
     by: str = ""
 
+    def fill(self, event: events_pb2.Event, /) -> None:
+        Event.fill(self, event)
+        out = event.unheld
+        out.SetInParent()
+        if self.what:
+            out.what = self.what
+        if self.by:
+            out.by = self.by
+
 
 class RunStopped(Event, tag=22):
     KIND = "run_stopped"
     run: str = ""
     reason: str = ""
 
+    def fill(self, event: events_pb2.Event, /) -> None:
+        Event.fill(self, event)
+        out = event.run_stopped
+        out.SetInParent()
+        if self.run:
+            out.run = self.run
+        if self.reason:
+            out.reason = self.reason
+
 
 class LateResult(Event, tag=23):
     KIND = "late_result"
     run: str = ""
     failed: bool = False
+
+    def fill(self, event: events_pb2.Event, /) -> None:
+        Event.fill(self, event)
+        out = event.late_result
+        out.SetInParent()
+        if self.run:
+            out.run = self.run
+        if self.failed:
+            out.failed = self.failed
 
 
 class EffectReused(Event, tag=24):
@@ -230,6 +576,19 @@ class EffectReused(Event, tag=24):
     run: str = ""
     state: int = 0
     target: str = ""
+
+    def fill(self, event: events_pb2.Event, /) -> None:
+        Event.fill(self, event)
+        out = event.effect_reused
+        out.SetInParent()
+        if self.effect:
+            out.effect = self.effect
+        if self.run:
+            out.run = self.run
+        if self.state:
+            out.state = self.state
+        if self.target:
+            out.target = self.target
 
 
 class Refused(Event, tag=25):
@@ -243,6 +602,27 @@ class Refused(Event, tag=25):
     other: str = ""
     count: int = 0
 
+    def fill(self, event: events_pb2.Event, /) -> None:
+        Event.fill(self, event)
+        out = event.refused
+        out.SetInParent()
+        if self.reason:
+            out.reason = self.reason
+        if self.message:
+            out.message = self.message
+        if self.run:
+            out.run = self.run
+        if self.caller:
+            out.caller = self.caller
+        if self.agent:
+            out.agent = self.agent
+        if self.target:
+            out.target = self.target
+        if self.other:
+            out.other = self.other
+        if self.count:
+            out.count = self.count
+
 
 class Notice(Record):
     id: int = 0
@@ -251,10 +631,29 @@ class Notice(Record):
     holder_run: str = ""
     refused_run: str = ""
 
+    def fill(self, out: types_pb2.Notice, /) -> None:
+        if self.id:
+            out.id = self.id
+        if self.message:
+            out.message = self.message
+        if self.target:
+            out.target = self.target
+        if self.holder_run:
+            out.holder_run = self.holder_run
+        if self.refused_run:
+            out.refused_run = self.refused_run
+
 
 class Noticed(Event, tag=26):
     KIND = "noticed"
     notice: Notice = field(default_factory=Notice)
+
+    def fill(self, event: events_pb2.Event, /) -> None:
+        Event.fill(self, event)
+        out = event.noticed
+        out.SetInParent()
+        out.notice.SetInParent()
+        self.notice.fill(out.notice)
 
 
 class Noted(Event, tag=27):
@@ -266,6 +665,25 @@ class Noted(Event, tag=27):
     labels: dict[str, str] = {}
     refused: bool = False
     count: int = 0
+
+    def fill(self, event: events_pb2.Event, /) -> None:
+        Event.fill(self, event)
+        out = event.noted
+        out.SetInParent()
+        if self.what:
+            out.what = self.what
+        if self.run:
+            out.run = self.run
+        if self.key_name:
+            out.key_name = self.key_name
+        if self.target:
+            out.target = self.target
+        if self.labels:
+            out.labels.update(self.labels)
+        if self.refused:
+            out.refused = self.refused
+        if self.count:
+            out.count = self.count
 
 
 class SessionOpened(Event, tag=28):
@@ -280,11 +698,43 @@ class SessionOpened(Event, tag=28):
     depth: int = 0
     lineage: tuple[str, ...] = ()
 
+    def fill(self, event: events_pb2.Event, /) -> None:
+        Event.fill(self, event)
+        out = event.session_opened
+        out.SetInParent()
+        if self.session:
+            out.session = self.session
+        if self.agent:
+            out.agent = self.agent
+        if self.kind:
+            out.kind = self.kind
+        if self.name:
+            out.name = self.name
+        if self.address:
+            out.address = self.address
+        if self.origin:
+            out.origin = self.origin
+        if self.made_by:
+            out.made_by = self.made_by
+        if self.depth:
+            out.depth = self.depth
+        if self.lineage:
+            out.lineage.extend(self.lineage)
+
 
 class SessionClosed(Event, tag=29):
     KIND = "session_closed"
     session: str = ""
     by: str = ""
+
+    def fill(self, event: events_pb2.Event, /) -> None:
+        Event.fill(self, event)
+        out = event.session_closed
+        out.SetInParent()
+        if self.session:
+            out.session = self.session
+        if self.by:
+            out.by = self.by
 
 
 class Policy(Record):
@@ -302,6 +752,34 @@ class Policy(Record):
     max_depth: int | None = None
     max_per_root: int | None = None
 
+    def fill(self, out: types_pb2.Policy, /) -> None:
+        if self.max_live is not None:
+            out.max_live = self.max_live
+        if self.workspace is not None:
+            out.workspace = self.workspace
+        if self.one_session is not None:
+            out.one_session = self.one_session
+        if self.attempts is not None:
+            out.attempts = self.attempts
+        if self.backoff_seconds is not None:
+            out.backoff_seconds = self.backoff_seconds
+        if self.lease_seconds is not None:
+            out.lease_seconds = self.lease_seconds
+        if self.run_timeout_seconds is not None:
+            out.run_timeout_seconds = self.run_timeout_seconds
+        if self.silence_seconds is not None:
+            out.silence_seconds = self.silence_seconds
+        if self.effect_timeout_seconds is not None:
+            out.effect_timeout_seconds = self.effect_timeout_seconds
+        if self.key_ttl_seconds is not None:
+            out.key_ttl_seconds = self.key_ttl_seconds
+        if self.max_hops is not None:
+            out.max_hops = self.max_hops
+        if self.max_depth is not None:
+            out.max_depth = self.max_depth
+        if self.max_per_root is not None:
+            out.max_per_root = self.max_per_root
+
 
 class PolicySet(Event, tag=30):
     KIND = "policy_set"
@@ -309,6 +787,19 @@ class PolicySet(Event, tag=30):
     policy: Policy = field(default_factory=Policy)
     operator: bool = False
     by: str = ""
+
+    def fill(self, event: events_pb2.Event, /) -> None:
+        Event.fill(self, event)
+        out = event.policy_set
+        out.SetInParent()
+        if self.agent:
+            out.agent = self.agent
+        out.policy.SetInParent()
+        self.policy.fill(out.policy)
+        if self.operator:
+            out.operator = self.operator
+        if self.by:
+            out.by = self.by
 
 
 class TargetRuleSet(Event, tag=31):
@@ -318,11 +809,33 @@ class TargetRuleSet(Event, tag=31):
     removed: bool = False
     by: str = ""
 
+    def fill(self, event: events_pb2.Event, /) -> None:
+        Event.fill(self, event)
+        out = event.target_rule_set
+        out.SetInParent()
+        if self.pattern:
+            out.pattern = self.pattern
+        if self.agents:
+            out.agents.extend(self.agents)
+        if self.removed:
+            out.removed = self.removed
+        if self.by:
+            out.by = self.by
+
 
 class Erased(Event, tag=32):
     KIND = "erased"
     bodies: tuple[int, ...] = ()
     by: str = ""
+
+    def fill(self, event: events_pb2.Event, /) -> None:
+        Event.fill(self, event)
+        out = event.erased
+        out.SetInParent()
+        if self.bodies:
+            out.bodies.extend(self.bodies)
+        if self.by:
+            out.by = self.by
 
 
 KINDS: tuple[type[Event], ...] = (

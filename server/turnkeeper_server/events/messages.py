@@ -4,28 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from google.protobuf.message import Message
-from msgspec.structs import astuple
 
 from turnkeeper.v1 import events_pb2
 
 from . import kinds as ev
 
 
-def fields_of(record: ev.Record) -> dict[str, Any]:
-    """The keywords that make its message."""
-    fields = zip(record.__struct_fields__, astuple(record), record.__struct_defaults__, strict=True)
-    return {
-        name: fields_of(value) if isinstance(value, ev.Record) else value
-        for name, value, default in fields
-        if value is not default
-    }
-
-
 def to_message(event: ev.Event) -> events_pb2.Event:
-    detail = fields_of(event)
-    common = {name: detail.pop(name, None) for name in ev.Event.__struct_fields__}
-    common[event.KIND] = detail
-    return events_pb2.Event(**common)
+    event.fill(message := events_pb2.Event())
+    return message
 
 
 def from_message(message: events_pb2.Event) -> ev.Event:

@@ -98,7 +98,7 @@ class Replica:
         for _, d in sorted(state.live.dispatches.items()):
             out = view.dispatches.add(child=d.child, entered=bool(d.lease), host=d.host, trace_id=d.trace_id)
             views.stages(out.receipt, d)
-            out.work.CopyFrom(views.work(d))
+            views.work(out.work, d)
             views.message(state, ticket, out.message, d)
             views.run_status(state, ticket, out.run, d)
             if out.run.silent:
