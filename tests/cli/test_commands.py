@@ -11,6 +11,7 @@ from tests.support.waiting import until
 from turnkeeper.cli import COMMANDS
 from turnkeeper.cli.filters import Filter
 from turnkeeper.cli.group import turnkeeper
+from turnkeeper.v1 import keeper_pb2
 
 ESCAPE = "\x1b[2J\x9b\u202e"
 
@@ -179,3 +180,20 @@ async def test_a_filter_reads_a_long_log_backwards_a_page_at_a_time(namespace):
             found = Filter(keeper, [], ["finished"], **choices).between(0, 0, newest_first=True)
             assert list(found) == [event for event in reversed(everything) if event.HasField("finished")]
     assert keeper.events.call_count < 30
+
+
+@pytest.mark.parametrize(("command", "status", "sent"), [("hi <&- >&- 2>&-", 0, 1), ("- <&-", 1, 0)])
+def test_a_closed_output_drops_what_is_printed_and_a_closed_input_is_no_empty_body(
+    namespace, command, status, sent
+):
+    namespace.cli("policy", "echo", "--max-live", "1")
+    done = subprocess.run(
+        f"turnkeeper send echo {command}",
+        shell=True,
+        env=namespace.environment(),
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, "Traceback" in done.stderr) == (status, False)
+    with namespace.connect_sync() as keeper:
+        assert len(keeper.call(keeper_pb2.ListDispatchesRequest()).dispatches) == sent

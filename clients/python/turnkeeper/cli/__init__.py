@@ -34,10 +34,19 @@ COMMANDS = {
 }
 
 
+def _fill_closed_streams() -> None:
+    """Or a connection would get the number of one. Output is then dropped, and reading fails."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            os.set_inheritable(descriptor := os.open(os.devnull, os.O_WRONLY), True)
+            setattr(sys, name, os.fdopen(descriptor, mode))
+
+
 def main() -> None:
     # Commands such as `check` run once for every commit, and nearly all of their time goes into starting
     # and ending Python. So no garbage is looked for while importing, and there is no teardown.
     gc.disable()
+    _fill_closed_streams()
     from turnkeeper.cli.group import turnkeeper
 
     if not sys.argv[1:2] or sys.argv[1] not in COMMANDS:
