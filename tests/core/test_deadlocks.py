@@ -1,3 +1,5 @@
+import pytest
+
 from tests.core.transcript import refused, text, word
 
 
@@ -128,11 +130,15 @@ def test_a_wait_that_fails_as_a_deadlock_does_not_cancel_work_that_was_sent_with
     assert (wait.is_open, core.state("aside")) == (False, "pending")
 
 
-def test_asking_for_work_on_a_target_from_inside_an_effect_there_fails_after_the_effect_timeout(core):
+@pytest.mark.parametrize("clock_step", [0, -3_600])
+def test_asking_for_work_on_a_target_from_inside_an_effect_there_fails_after_the_effect_timeout(
+    core, clock_step
+):
     core.worker("a", "b", workspace="repo")
     a = core.start("a", "A")
     a.begin("commit", "repo")
     asked = a.ask("b", "question")
+    core.step_wall_clock(clock_step)
     core.pass_time(55)
     assert asked.is_open
     core.pass_time(10)

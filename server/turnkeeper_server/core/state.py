@@ -91,6 +91,8 @@ class Activity:
     progress_count: int = 0
     active_at: int = 0
     timeout: Timer | None = None
+    # By effect and attempt: when, on the monotonic clock, it was first seen to keep a hold from passing.
+    open_since: dict[tuple[str, int], float] = field(default_factory=dict)
     # By content digest, the dispatch's calls that this run may still be folded into.
     repeatable: dict[bytes, deque[Subscription]] | None = None
 

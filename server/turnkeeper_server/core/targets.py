@@ -52,8 +52,13 @@ def stays_open(state: State, hold: Target) -> bool:
     if not hold.unreported or hold.run not in state.live.runs:
         return False
     timeout = state.policies[hold.agent].effect_timeout_seconds
-    effects = filter(None, map(state.effect, hold.unreported))
-    return any(state.remaining(effect.begun_at, timeout) <= 0 for effect in effects)
+    first_seen = state.activity_of(hold.run).open_since
+    for effect in filter(None, map(state.effect, hold.unreported)):
+        # The wall clock alone would put this off for as long as it has stepped back.
+        watched = state.clock - first_seen.setdefault((effect.id, effect.attempt), state.clock)
+        if watched >= timeout or state.remaining(effect.begun_at, timeout) <= 0:
+            return True
+    return False
 
 
 def take(state: State, d: Dispatch, run: str, name: str) -> None:
