@@ -130,8 +130,9 @@ def _show(scope: Scope, events: list[ev.Event], response: _WithEvents) -> _WithE
     """As many as fit in an answer. A reader gets no digests, with which it could test guesses at a body."""
     shown, is_reader = response.events, scope.access.caller.role == "reader"
     for event in events:
-        for name in _SECRET_DIGESTS.intersection(event.__struct_fields__) if is_reader else ():
-            setattr(event, name, b"")
+        if is_reader:
+            for name in _SECRET_DIGESTS.intersection(event.__struct_fields__):
+                setattr(event, name, b"")
         event.fill(shown.add())
     while len(shown) > 1 and response.ByteSize() > limits.ANSWER_BYTES:
         del shown[len(shown) // 2 :]

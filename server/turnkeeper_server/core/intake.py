@@ -29,10 +29,6 @@ def digest(data: bytes) -> bytes:
     return sha256(data).digest()[:16]
 
 
-def _folded_name(field: str, text: str) -> str:
-    return limits.name(field, text.casefold())
-
-
 def _known(values: Container[int], field: str, value: int) -> int:
     if value not in values:
         raise invalid(field, f"is {value}, which this server does not know. Upgrade the server.")
@@ -43,7 +39,7 @@ def _normalizer(field: FieldDescriptor) -> Callable[[str, Any], object]:
     if field.is_repeated:
         return limits.labels if field.message_type else limits.name_set
     if field.type == field.TYPE_STRING:
-        return limits.name if field.name in _NAMES else _folded_name
+        return limits.name if field.name in _NAMES else limits.agent_name
     if field.enum_type:
         return partial(_known, set(field.enum_type.values_by_number))
     assert not field.message_type, f"{field.name} needs a normal form"
